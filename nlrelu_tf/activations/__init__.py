@@ -1,0 +1,1 @@
+"""NLReLU, its rivals, and their replacement in a model."""

@@ -1,0 +1,153 @@
+"""Keras models and layers as plain values that can be rewritten, hashed and sent to other processes."""
+
+import hashlib
+import inspect
+import json
+import types
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+
+# Without this scope, which Keras's own saving uses, a layer shared between nested models would come back as two.
+from keras.src.saving.serialization_lib import ObjectSharingScope
+
+from nlrelu_tf.activations.inspection import all_layers
+from nlrelu_tf.errors import InputError
+
+_LIBRARIES = ("keras", "tensorflow", "nlrelu_tf", "builtins")
+_NAME_KEYS = ("name", "shared_object_id")
+
+
+def dictionaries(config: Any) -> Iterator[dict[str, Any]]:
+    """Every dictionary in a nested config, parents first."""
+    if isinstance(config, dict):
+        yield config
+        config = list(config.values())
+    if isinstance(config, list | tuple):
+        for item in config:
+            yield from dictionaries(item)
+
+
+@dataclass(frozen=True)
+class Description:
+    """A layer's or a model's config, with the user's classes and functions that it names."""
+
+    config: dict[str, Any]
+    custom_objects: dict[str, Any]
+
+    @classmethod
+    def of(cls, root: keras.Layer) -> "Description":
+        custom = _custom_objects(root)
+        lambdas = {layer.name: layer for layer in all_layers(root) if isinstance(layer, keras.layers.Lambda)}
+        try:
+            with ObjectSharingScope(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", message=".*lambda.*")
+                config = keras.saving.serialize_keras_object(root)
+        except (NotImplementedError, TypeError) as error:
+            raise InputError(f"{root.name!r} can't be copied, as Keras can't serialise it: {error}") from error
+        if isinstance(root, keras.Function) and "layers" not in config["config"]:
+            # A subclass that builds a functional graph in its constructor: the graph is what can be rewritten.
+            return cls.of(keras.Model(root.input, root.output, name=root.name))
+        for entry in dictionaries(config):
+            entry.pop("compile_config", None)
+            if entry.get("class_name") == "Lambda":
+                _refer_to_live_functions(entry["config"], lambdas[entry["config"]["name"]], custom)
+        return cls(config, custom)
+
+    def build(self) -> Any:
+        try:
+            with ObjectSharingScope():
+                return keras.saving.deserialize_keras_object(self.config, custom_objects=self.custom_objects)
+        except (TypeError, ValueError) as error:
+            cause = str(error).rpartition("Exception encountered: ")[2][:500]
+            raise InputError(
+                f"Keras can't rebuild {self.config['config'].get('name')!r} from its config: {cause}"
+            ) from error
+
+    def fingerprint(self) -> str:
+        """A hash of the config without its names, and of the code of the custom objects."""
+        aliases: dict[Any, str] = {}
+        for entry in dictionaries(self.config):
+            for key in _NAME_KEYS:
+                # A dictionary with nothing but a name is a dtype policy, whose name matters.
+                if isinstance(entry.get(key), str | int) and len(entry) > 1:
+                    aliases.setdefault(entry[key], f"#{len(aliases)}")
+
+        def anonymous(value: Any, is_name: bool = False) -> Any:
+            if isinstance(value, dict):
+                linking = (*_NAME_KEYS, "keras_history", "input_layers", "output_layers")
+                return {key: anonymous(item, is_name or key in linking) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return [anonymous(item, is_name) for item in value]
+            return aliases.get(value, value) if is_name else value
+
+        code = {name: _code_of(item, set()) for name, item in self.custom_objects.items()}
+        return hashlib.sha256(json.dumps([anonymous(self.config), code], sort_keys=True).encode()).hexdigest()
+
+
+def _refer_to_live_functions(config: dict[str, Any], layer: keras.layers.Lambda, custom: dict[str, Any]) -> None:
+    # Keras's safe mode refuses serialised bytecode, and the live function is at hand anyway.
+    for key, function in (("function", layer._function), ("output_shape", layer._output_shape), ("mask", layer._mask)):
+        if isinstance(config.get(key), dict) and config[key].get("class_name") == "__lambda__":
+            name = f"lambda_function_{len(custom)}"
+            custom[name] = function
+            config[key] = {
+                "module": "builtins",
+                "class_name": "function",
+                "config": name,
+                "registered_name": "function",
+            }
+
+
+def _is_custom(item: Any) -> bool:
+    return str(getattr(item, "__module__", "")).partition(".")[0] not in _LIBRARIES
+
+
+def _custom_objects(root: keras.Layer) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for layer in all_layers(root):
+        for value in (layer, *vars(layer).values()):
+            item = value if inspect.isfunction(value) else type(value) if hasattr(value, "get_config") else None
+            # Some of keras.applications' layers are unknown to Keras's deserialiser.
+            wanted = item is not None and (_is_custom(item) or ".applications." in item.__module__)
+            if wanted and item is not None and item.__name__ != "<lambda>":
+                found[keras.saving.get_registered_name(item)] = item
+    return found
+
+
+def _code_of(item: Any, seen: set[int]) -> Any:
+    """What determines a custom object's behaviour. Bytecode stands for source, which a notebook's cell lacks."""
+    if isinstance(item, str | int | float | bool | bytes | None):
+        return repr(item)
+    if isinstance(item, tuple | list):
+        return [_code_of(part, seen) for part in item]
+    if isinstance(item, frozenset | set):
+        return sorted(map(repr, item))
+    if isinstance(item, dict):
+        return {str(key): _code_of(part, seen) for key, part in item.items()}
+    if isinstance(item, np.ndarray | np.generic):
+        return hashlib.sha256(item.tobytes()).hexdigest()
+    if isinstance(item, types.CodeType):
+        return [item.co_code.hex(), item.co_names, _code_of(item.co_consts, seen)]
+    if isinstance(item, staticmethod | classmethod | property):
+        return _code_of(item.fget if isinstance(item, property) else item.__func__, seen)
+    if id(item) in seen or not (inspect.isfunction(item) or inspect.isclass(item)) or not _is_custom(item):
+        return getattr(item, "__qualname__", type(item).__qualname__)
+    seen.add(id(item))
+    if inspect.isclass(item):
+        members = {
+            key: value for key, value in vars(item).items() if key in ("__init__", "__call__") or key[:2] != "__"
+        }
+        return [_code_of(item.__bases__, seen), _code_of(members, seen)]
+    used = {name: item.__globals__[name] for name in sorted(_names_in(item.__code__)) if name in item.__globals__}
+    closure = [cell.cell_contents for cell in item.__closure__ or ()]
+    return _code_of([item.__code__, item.__defaults__, item.__kwdefaults__, used, closure], seen)
+
+
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return set(code.co_names).union(*inner)

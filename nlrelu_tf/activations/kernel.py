@@ -1,0 +1,97 @@
+"""The arithmetic of NLReLU and its gradient, on TensorFlow tensors."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+# Below these sizes a fused kernel saves less than it costs to launch.
+_FUSE_EAGER_FROM = 1 << 17
+_FUSE_GRAPH_FROM = 1 << 14
+_ASSUMED_UNKNOWN_DIMENSION = 32
+
+# The raw ops skip Python-side dispatch, which is most of the cost on small eager tensors.
+_ops = tf.raw_ops
+
+
+def apply(x: tf.Tensor, beta: float | tf.Tensor) -> tf.Tensor:
+    """ln(β·max(0, x) + 1) for a floating `x`. A tensor β broadcasts against `x` and receives a gradient."""
+    if x.dtype.size < 4:
+        # β·x overflows float16, and half types lose small values.
+        return tf.cast(apply(tf.cast(x, tf.float32), beta), x.dtype)
+    if isinstance(beta, float):
+        return _with_fixed_beta(x, beta=beta)
+    return _with_learned_beta(x, tf.cast(beta, x.dtype))
+
+
+def _with_fixed_beta(x: tf.Tensor, beta: float) -> tf.Tensor:
+    @tf.custom_gradient
+    def activate(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return _run(_value, beta, x), lambda upstream: _run(_input_gradient, beta, x, upstream)
+
+    return activate(x)
+
+
+@tf.custom_gradient
+def _with_learned_beta(x: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        to_x = _run(_input_gradient, beta, x, upstream)
+        # ∂f/∂β = x / (βx + 1) = ∂f/∂x · x / β.
+        broadcast_axes = _ops.BroadcastGradientArgs(s0=tf.shape(x), s1=tf.shape(beta))[1]
+        return to_x, tf.reshape(tf.reduce_sum(to_x * tf.nn.relu(x), broadcast_axes), tf.shape(beta)) / beta
+
+    return _run(_value, beta, x), gradient
+
+
+def _value(beta: Any, x: tf.Tensor) -> tf.Tensor:
+    scaled = _ops.Mul(x=x, y=beta)
+    if tf.executing_eagerly():
+        return _ops.Log1p(x=_ops.Maximum(x=scaled, y=0.0))
+    # A graph may be exported, and ONNX has no Log1p. So take the log of the rounded sum, then add back what the
+    # rounding lost, times the slope (2 − total is near enough to 1 / total). The maximum rectifies, and also stops
+    # optimisers from cancelling the correction.
+    total = tf.maximum(scaled + 1, 1)
+    capped = tf.minimum(total, 2)
+    lost = tf.minimum(tf.maximum(scaled, 0), 1) - (capped - 1)
+    return tf.math.log(total) + lost * (2 - capped)
+
+
+def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+    """The paper's Eq. 2: β / (βx + 1) from 0 upwards, and 0 below."""
+    total = _ops.AddV2(x=_ops.Mul(x=_ops.Maximum(x=x, y=0.0), y=beta), y=1.0)
+    return _ops.SelectV2(
+        condition=_ops.Less(x=x, y=0.0), t=0.0, e=_ops.RealDiv(x=_ops.Mul(x=upstream, y=beta), y=total)
+    )
+
+
+def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
+    """Evaluates an element-wise formula, in one pass over memory if the tensor is large."""
+    if tf.executing_eagerly():
+        if math.prod(x.shape) < _FUSE_EAGER_FROM:
+            return formula(beta, x, *others)
+        tensors = [tf.convert_to_tensor(tensor, x.dtype) for tensor in (beta, x, *others)]
+        return _as_graph(formula, x.dtype, tuple(tensor.shape.rank for tensor in tensors))(*tensors)
+    large = x.shape.rank is None or (
+        math.prod(_ASSUMED_UNKNOWN_DIMENSION if size is None else size for size in x.shape) >= _FUSE_GRAPH_FROM
+    )
+    with _fusing() if large else contextlib.nullcontext():
+        return formula(beta, x, *map(tf.convert_to_tensor, others))
+
+
+def _fusing() -> Any:
+    # Unlike `jit_compile`, a scope leaves plain ops for exporters, and TensorFlow compiles it only for shapes that
+    # recur, so ever-changing shapes don't cause a storm of compiles.
+    return tf.xla.experimental.jit_scope()
+
+
+@functools.cache
+def _as_graph(formula: Callable[..., tf.Tensor], dtype: tf.DType, ranks: tuple[int, ...]) -> Any:
+    def fused(*tensors: tf.Tensor) -> tf.Tensor:
+        with _fusing():
+            return formula(*tensors)
+
+    specs = [tf.TensorSpec([None] * rank, dtype) for rank in ranks]
+    return tf.function(fused, autograph=False).get_concrete_function(*specs)

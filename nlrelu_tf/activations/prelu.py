@@ -1,0 +1,29 @@
+"""PReLU as the papers use it."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+@keras.saving.register_keras_serializable(package="nlrelu_tf")
+class ChannelPReLU(keras.layers.Layer):
+    """PReLU with a slope for each entry of the last axis, starting at 0.25, for input of any rank.
+
+    Keras's `PReLU` has a slope per element unless it is told the rank of its input in advance.
+    """
+
+    def __init__(self, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.supports_masking = True
+
+    def build(self, input_shape: tuple[int | None, ...]) -> None:
+        self.alpha = self.add_weight(
+            name="alpha", shape=input_shape[-1:], initializer=keras.initializers.Constant(0.25)
+        )
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return tf.where(inputs > 0, inputs, inputs * self.alpha)
+
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        return input_shape
