@@ -1,0 +1,96 @@
+"""Finds a data set from a name or a path."""
+
+import os
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from sklearn.datasets import load_digits
+
+from nlrelu_tf.data.dataset import Dataset
+from nlrelu_tf.data.folders import load_folder
+from nlrelu_tf.data.memory import require_room
+from nlrelu_tf.errors import InputError, fold_name, whole_number
+
+_DIGITS_WHITE = 16
+_NPZ_KEYS = {
+    "x": ("x_train", "x"),
+    "y": ("y_train", "y"),
+    "x_test": ("x_test",),
+    "y_test": ("y_test",),
+    "x_val": ("x_val", "x_valid"),
+    "y_val": ("y_val", "y_valid"),
+}
+
+
+def load_dataset(
+    source: Any, archive_dir: str | os.PathLike[str] | None = None, *, image_size: int | tuple[int, int] | None = None
+) -> Dataset:
+    """Loads a classification data set into memory.
+
+    Args:
+        source: `"digits"` (offline); the name of a supervised image set in tensorflow-datasets, such as `"mnist"`,
+            `"fashion_mnist"` or `"cifar10"`; the path of an `.npz` file or of a folder of images by class; a finite
+            `tf.data.Dataset`; or a `Dataset`. Write `"./mnist"` for a folder that has a data set's name.
+        archive_dir: A folder that holds the archives of a named set. With it, nothing is downloaded.
+        image_size: The side, or (height, width), to resize a folder's or a named set's images to. By default a
+            folder's commonest size.
+    """
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, tf.data.Dataset):
+        return Dataset.from_tf_dataset(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            "dataset must be a name, a path, a tf.data.Dataset or a Dataset; for arrays, use Dataset.from_arrays(x, y). "
+            f"Received: {type(source).__name__}"
+        )
+    size = _read_size(image_size)
+    path = Path(source).expanduser()
+    if isinstance(source, str) and fold_name(source) == "digits":
+        digits = load_digits()
+        return Dataset.from_arrays(digits.images[..., None] / _DIGITS_WHITE, digits.target, name="digits")
+    papers_own = isinstance(source, str) and fold_name(source) in ("mnist", "cifar10")
+    if papers_own or (isinstance(source, str) and not path.exists() and not path.suffix and source[:1].isalpha()):
+        # tensorflow-datasets is slow to import, and most sources don't need it.
+        from nlrelu_tf.data.tfds_source import load_named
+
+        return load_named(str(source), None if archive_dir is None else Path(archive_dir).expanduser(), size)
+    if path.is_dir():
+        return load_folder(path, size)
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}.")
+    return replace(_load_npz(path), name=path.stem)
+
+
+def _read_size(image_size: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    if image_size is None:
+        return None
+    height, width = image_size if isinstance(image_size, tuple | list) else (image_size, image_size)
+    return whole_number("image_size", height), whole_number("image_size", width)
+
+
+def _load_npz(path: Path) -> Dataset:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a whole .npz file. A data set on disk is an .npz file or a folder of images.")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            require_room(sum(member.file_size for member in archive.zip.infolist()), str(path))
+            keys = {key.lower(): key for key in archive.files}
+            found = {role: keys[name] for role, names in _NPZ_KEYS.items() for name in names[::-1] if name in keys}
+            if not {"x", "y"} <= found.keys():
+                raise InputError(
+                    f"{path} needs the arrays x_train and y_train. It holds: {', '.join(archive.files[:10])}"
+                )
+            arrays = {role: archive[key] for role, key in found.items()}
+    except InputError:
+        raise
+    except (ValueError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} can't be read; it must hold arrays of numbers or strings, not objects: {error}"
+        ) from error
+    return Dataset.from_arrays(**arrays)
