@@ -1,0 +1,1 @@
+"""One training run: its spec, its loop and its result."""
