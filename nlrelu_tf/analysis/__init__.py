@@ -1,0 +1,1 @@
+"""Statistics on a table of runs, and per-layer diagnostics."""
