@@ -1,0 +1,169 @@
+"""A stored `reproduce` study: the paper's tables and figures, published beside measured."""
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from nlrelu_tf.analysis import statistics
+from nlrelu_tf.files import write_text
+from nlrelu_tf.papers.claims import NOT_RUN
+from nlrelu_tf.papers.liu2019 import LIU2019
+from nlrelu_tf.papers.pedamonti2018 import PEDAMONTI2018
+from nlrelu_tf.papers.protocol import Grid, Item, Paper, runs_of
+from nlrelu_tf.papers.published import AGREEMENT_RULE, SETTING, measure_cells, published
+from nlrelu_tf.reports.charts import Chart
+from nlrelu_tf.reports.document import Document
+from nlrelu_tf.reports.tables import MISSING, Table, number, percent, to_csv
+from nlrelu_tf.studies.study import Study
+
+PAPERS = {paper.name: paper for paper in (LIU2019, PEDAMONTI2018)}
+_MEASURED_COLUMNS = ("measured_mean", "measured_std", "seeds", "fraction", "agreement")
+_CELL_KEY = (
+    "Each cell has the measured mean ± deviation, then the published figure in brackets; † marks a disagreement."
+)
+
+
+class Reproduction(Study):
+    """Adds `published_vs_measured()` and `claims()`."""
+
+    @property
+    def _paper(self) -> Paper:
+        return PAPERS[self.plan.details["paper"]]
+
+    @property
+    def _items(self) -> dict[str, Item]:
+        return {name: self._paper.items[name] for name in self.plan.details["items"]}
+
+    @property
+    def _label(self) -> str:
+        """How this study falls short of the paper's protocol, if it does."""
+        cuts = self.plan.details["reductions"]
+        return f"Less than the paper's protocol: {'; '.join(cuts)}." if cuts and self.plan.rows else ""
+
+    @cached_property
+    def _cells(self) -> dict[str, list[dict[str, Any]]]:
+        return {
+            name: [
+                cell
+                for metric in item.grid.metrics
+                for cell in measure_cells(self._paper.name, name, self.runs, metric)
+            ]
+            for name, item in self._items.items()
+            if item.grid
+        }
+
+    def published_vs_measured(self) -> pd.DataFrame:
+        """The published cells that were run, with what was measured. Accuracies are percentages on both sides."""
+        cells = [cell for table in self._cells.values() for cell in table if cell["published"] and cell["seeds"]]
+        measured = pd.DataFrame(cells, index=[cell["published"]["index"] for cell in cells], columns=_MEASURED_COLUMNS)
+        return published().join(measured, how="inner").reset_index(drop=True)
+
+    def claims(self) -> pd.DataFrame:
+        """Each of the paper's main claims: `supported`, `contradicted`, `inconclusive` or `not run`."""
+        rows = []
+        for claim in self._paper.claims:
+            runs = runs_of(self.runs[self.runs["status"] != "error"], *claim.items)
+            finding = NOT_RUN if runs.empty else claim.judge(runs)
+            rows.append(
+                (
+                    claim.text,
+                    finding.status,
+                    finding.evidence,
+                    "" if finding == NOT_RUN else "reduced" if self._label else "full",
+                )
+            )
+        return pd.DataFrame(rows, columns=["claim", "status", "evidence", "protocol"])
+
+    def summary(self) -> pd.DataFrame:
+        """A row per setting: seeds, failures, each metric's mean and deviation, and whether the protocol was reduced."""
+        by = [*SETTING, "loss", "steps", "protocol"]
+        metrics = ["train_loss", "train_accuracy", "val_loss", "val_accuracy", "test_accuracy"]
+        return statistics.summarize(self.runs.reindex(columns=list(dict.fromkeys([*self.runs, *by]))), by, metrics)
+
+    def verdicts(self) -> pd.DataFrame:
+        """NLReLU's test accuracy against ReLU's, in each setting that ran both."""
+        runs = self.runs[self.runs["activation"].isin(["nlrelu", "relu"])]
+        runs = runs_of(
+            runs, *(name for name in self._items if name not in ("table3", "figure4") or self._paper is not LIU2019)
+        )
+        columns = ["paper_dataset", "network", "learning_rate", "positions", "loss", "folds"]
+        settings = [
+            ", ".join(f"{name} {row[name]}" for name in columns if pd.notna(row[name]))
+            for row in runs.to_dict("records")
+        ]
+        runs = runs.assign(
+            variant=[f"{a} ({setting})" for a, setting in zip(runs["activation"], settings, strict=True)]
+        )
+        pairs = [(f"nlrelu ({setting})", f"relu ({setting})") for setting in dict.fromkeys(settings)]
+        present = set(runs["variant"])
+        return statistics.verdicts(runs, [pair for pair in pairs if present.issuperset(pair)])
+
+    def report(self) -> Path:
+        write_text(self.folder / "published_vs_measured.csv", to_csv(self.published_vs_measured()))
+        return super().report()
+
+    def _body(self) -> Document:
+        tables, charts, findings = [], [], []
+        for name, item in self._items.items():
+            caption = f"{name.replace('table', 'Table ').replace('figure', 'Figure ')}. {item.title}."
+            runs = runs_of(self.runs[self.runs["status"] != "error"], name)
+            label = self._label if item.cells else ""
+            if item.grid and self._cells[name]:
+                tables.append(
+                    Table(name, f"{caption} {_CELL_KEY} {label}".strip(), _lay_out(item.grid, self._cells[name]))
+                )
+            elif item.panels and (len(runs) or not item.cells):
+                caption += " Mean ± standard deviation over seeds." if item.cells else ""
+                charts.append(
+                    Chart(name, f"{caption} {label}".strip(), item.panels(runs, self._curves_of(runs)), label)
+                )
+        caveats = [self._label] if self._label else []
+        if self.plan.rows:
+            claims = self.claims()
+            tables.insert(
+                0,
+                Table(
+                    "claims", f"The paper's main claims. {self._label}".strip(), claims.rename(columns=str.capitalize)
+                ),
+            )
+            counts = ", ".join(f"{count} {status}" for status, count in Counter(claims["status"]).items())
+            findings.append(f"Of the paper's {len(claims)} main claims: {counts}.")
+        agreement = Counter(self.published_vs_measured()["agreement"])
+        if judged := agreement["agrees"] + agreement["differs"]:
+            findings.insert(0, f"{agreement['agrees']} of {judged} published figures agree with what was measured.")
+            caveats.append(AGREEMENT_RULE)
+        elif agreement:
+            caveats.append("Agreement is judged only at the paper's length, on the paper's data.")
+        return Document(self.plan.title, findings or ["These figures need no training."], tables, charts, caveats)
+
+
+def _lay_out(grid: Grid, cells: list[dict[str, Any]]) -> pd.DataFrame:
+    def heading(cell: dict[str, Any], names: tuple[str, ...]) -> str:
+        return ", ".join(f"{cell[name]:g}" if isinstance(cell[name], float) else str(cell[name]) for name in names)
+
+    rows: dict[str, dict[str, str]] = {}
+    for cell in cells:
+        column = heading(cell, grid.columns) + (
+            f" ({cell['metric'].partition('_')[2]})" if len(grid.metrics) > 1 else ""
+        )
+        rows.setdefault(heading(cell, grid.rows), {})[column] = _cell_text(cell)
+    table = pd.DataFrame.from_dict(rows, orient="index").fillna(MISSING)
+    return table.reset_index(names=", ".join(grid.rows).replace("_", " ").capitalize())
+
+
+def _cell_text(cell: dict[str, Any]) -> str:
+    def figure(mean: float, deviation: float) -> str:
+        if cell["metric"].endswith("accuracy"):
+            return percent(mean / 100, deviation / 100)
+        return number(mean) + (f" ± {deviation:.2g}" if pd.notna(deviation) else "")
+
+    text = figure(cell["measured_mean"], cell["measured_std"])
+    if cell["failed"]:
+        text += f", {cell['failed']} of {cell['seeds']} failed"
+    if printed := cell["published"]:
+        spread = f" ± {printed['std']:g}" if pd.notna(printed["std"]) else ""
+        text += " (no convergence)" if printed["status"] == "not_converged" else f" ({printed['mean']:g}{spread})"
+    return text + (" †" if cell["agreement"] == "differs" else "")

@@ -1,0 +1,1 @@
+"""Studies: lists of runs that are planned, executed, stored and judged."""

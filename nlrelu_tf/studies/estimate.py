@@ -1,0 +1,103 @@
+"""What a study would cost."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from nlrelu_tf.data.memory import gigabytes
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.reports.tables import Table
+from nlrelu_tf.studies.dispatch import dispatching
+from nlrelu_tf.studies.hardware import Hardware, usable_cores, worker_memory
+from nlrelu_tf.studies.plan import PlannedRun
+from nlrelu_tf.studies.progress import duration
+from nlrelu_tf.studies.session import is_done
+from nlrelu_tf.studies.store import Store
+
+_TYPICAL_MULTIPLY_ADDS_PER_SECOND = 40e9
+_ALWAYS_LISTED = ("network", "dataset", "variant", "learning_rate", "seed", "steps", "done")
+_LISTED_IF_VARIED = ("positions", "hidden_layers", "initializer", "loss", "fold", "items")
+
+
+@dataclass(frozen=True, eq=False)
+class DryRun:
+    """A study that wasn't run.
+
+    Attributes:
+        runs: A row per planned run; `done` says whether it is stored already.
+        seconds: The time that the other runs would take.
+        memory: The bytes that each worker would need.
+    """
+
+    runs: pd.DataFrame
+    seconds: float
+    memory: int
+    workers: str
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        runs = self.runs
+        left = int((~runs["done"]).sum()) if len(runs) else 0
+        lines = [*self.notes, f"{len(runs)} run(s): {len(runs) - left} already stored, {left} to train."]
+        if len(runs):
+            varied = [name for name in _LISTED_IF_VARIED if name in runs and runs[name].nunique() > 1]
+            cells = runs[[*_ALWAYS_LISTED[:-1], *varied, "done"]].astype(object).fillna("")
+            lines.insert(0, Table("runs", "Planned runs", cells).to_text() + "\n")
+        if left:
+            cost = (
+                f"about {duration(self.seconds)} on {self.workers}, and {gigabytes(self.memory)} of memory per worker"
+            )
+            lines.append(f"Estimate from a few measured steps: {cost}.")
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+def rough_cost(folder: Path, runs: Sequence[PlannedRun]) -> str:
+    """An instant estimate for the runs that aren't stored, from their arithmetic."""
+    store = Store(folder)
+    left = [run for key, run in {run.spec.key: run for run in runs}.items() if not is_done(store, key)]
+    seconds, cores = sum(run.work for run in left) / _TYPICAL_MULTIPLY_ADDS_PER_SECOND, len(usable_cores())
+    return (
+        f"Estimated cost: {len(left):,} run(s) of {sum(run.spec.steps for run in left):,} steps in all, roughly "
+        f"{duration(seconds / cores)} on {cores} CPU core(s). --dry-run measures it on your hardware."
+    )
+
+
+def plan_only(folder: Path, runs: Sequence[PlannedRun], hardware: Hardware, notes: Sequence[str] = ()) -> DryRun:
+    """Times a few steps of the smallest network of each family, and scales by arithmetic to the others."""
+    store = Store(folder)
+    unique = list({run.spec.key: run for run in runs}.values())
+    done = [is_done(store, run.spec.key) for run in unique]
+    table = pd.DataFrame([run.row() for run in unique]).assign(done=done)
+    left = [run for run, stored in zip(unique, done, strict=True) if not stored]
+    if not left:
+        return DryRun(table, 0.0, 0, "", notes)
+
+    def family(run: PlannedRun) -> tuple[str, str]:
+        return run.spec.network.name.rstrip("0123456789"), run.spec.data
+
+    probes = {family(run): run for run in sorted(left, key=lambda run: -run.size.multiply_adds)}
+    with dispatching(hardware, unique, len(unique)) as dispatcher:
+        ended = dispatcher.dispatch(list(probes.values()), store.checkpoint_path, only_measure=True)
+        measured = {family(run): result.values for run, result, _ in ended}
+        lanes, workers = len(dispatcher.pool.lanes()), dispatcher.pool.description
+    for values in measured.values():
+        if "error" in values:
+            raise InputError(f"A trial step failed: {values['error']}")
+
+    times, programs = [], set()
+    for run in left:
+        probe, values = probes[family(run)], measured[family(run)]
+        seconds = values["step_seconds"] * run.work / probe.step_work
+        if run.spec.program not in programs:
+            programs.add(run.spec.program)
+            seconds += values["compile_seconds"] * run.size.activations / probe.size.activations
+        times.append(seconds)
+    rounds = math.ceil(len(times) / lanes)
+    seconds = max(max(times), sum(times) / len(times) * rounds)
+    memory = max(worker_memory(left), *(values["memory"] for values in measured.values()))
+    return DryRun(table, seconds, memory, workers, notes)

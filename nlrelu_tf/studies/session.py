@@ -1,0 +1,102 @@
+"""Takes a plan through the workers into the store."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.studies.dispatch import Dispatcher, dispatching
+from nlrelu_tf.studies.hardware import Hardware
+from nlrelu_tf.studies.plan import Plan, PlannedRun
+from nlrelu_tf.studies.progress import Reporter, duration
+from nlrelu_tf.studies.store import Store
+from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
+from nlrelu_tf.training.spec import RunResult
+
+MOST_RUNS = 100_000
+
+
+def require_few_enough(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"A study may have up to {MOST_RUNS:,} runs, and this one has {runs:,}.")
+
+
+class Session:
+    """One command's hold on a study's folder and workers."""
+
+    def __init__(self, store: Store, plan: Plan, dispatcher: Dispatcher, reporter: Reporter):
+        self.store, self._plan, self._dispatcher, self._reporter = store, plan, dispatcher, reporter
+
+    def run(self, runs: Sequence[PlannedRun], keep_weights: bool = False) -> None:
+        """Adds runs to the plan, and trains those that have no usable record."""
+        unique = {run.spec.key: run for run in runs}
+        missing = [run for key, run in unique.items() if not self._is_done(key, keep_weights)]
+        # Opening the pool refuses a study that can't run here, before anything in the folder changes.
+        workers = f" on {self._dispatcher.pool.description}" if missing else ""
+        is_first = not self._plan.rows
+        self._plan = replace(self._plan, rows=[*self._plan.rows, *(run.row() for run in runs)])
+        if is_first and (aside := self.store.set_aside_if_superseded(self._plan)):
+            self._reporter.say(f"This folder's previous study had other runs. It is kept in {aside}.")
+        self.store.write_plan(self._plan)
+        for path in self.store.damaged.values():
+            self._reporter.say(f"{path} is damaged; that run will be trained again.", important=True)
+        if unique:
+            self._reporter.say(
+                f"{len(unique)} run(s): {len(unique) - len(missing)} already stored, {len(missing)} to train{workers}."
+            )
+        if missing:
+            self._train(missing, keep_weights)
+
+    def _is_done(self, key: str, with_weights: bool) -> bool:
+        return is_done(self.store, key) and (not with_weights or load_arrays(self.store.weights_path(key)) is not None)
+
+    def _train(self, runs: list[PlannedRun], keep_weights: bool) -> None:
+        total, finished, done = sum(run.work for run in runs), 0, 0.0
+
+        def show(running: list[PlannedRun]) -> None:
+            partly = sum(run.work * self._dispatcher.steps_done(run) / (run.spec.steps + 1) for run in running)
+            self._reporter.update(1 if finished == len(runs) else (done + partly) / total, finished, len(runs))
+
+        ended = self._dispatcher.dispatch(runs, self.store.checkpoint_path, show, return_weights=keep_weights)
+        try:
+            for run, result, reply in ended:
+                if reply.weights is not None:
+                    save_arrays(self.store.weights_path(run.spec.key), reply.weights)
+                self.store.write_result(run.row(), result)
+                finished, done = finished + 1, done + run.work
+                self._reporter.run_ended(f"[{finished}/{len(runs)}] {_describe(run, result)}")
+        finally:
+            self._reporter.stop()
+
+
+def is_done(store: Store, key: str) -> bool:
+    result = store.read_result(key)
+    return result is not None and result.status != "error"
+
+
+def _describe(run: PlannedRun, result: RunResult) -> str:
+    spec = run.spec
+    name = f"{spec.network.name}, {run.row()['variant']}, rate {spec.learning_rate:g}, seed {spec.seed}"
+    if result.status == "error":
+        return f"{name}: error: {result.values['error']}"
+    return f"{name}: {result.status} in {duration(result.values['seconds'])}"
+
+
+@contextmanager
+def open_session(
+    folder: Path, plan: Plan, runs: Sequence[PlannedRun], hardware: Hardware, verbose: bool, at_once: int | None = None
+) -> Iterator[Session]:
+    """`runs` stand for the whole study, of which `at_once` (by default all) could train at the same time."""
+    reporter, store = Reporter(verbose), Store(folder)
+    at_once = at_once or len({run.spec.key for run in runs})
+    try:
+        with store.locked(), dispatching(hardware, runs, at_once) as dispatcher:
+            for note in plan.notes:
+                reporter.say(note)
+            yield Session(store, plan, dispatcher, reporter)
+    except OSError as error:
+        raise InputError(
+            f"Can't write to {folder}: {error.strerror or error}. Runs that were stored are whole, "
+            "and the same command will carry on from them."
+        ) from error
