@@ -38,7 +38,10 @@ _ACTIVATION_LAYERS = (
     keras.layers.PReLU,
     keras.layers.ReLU,
 )
-_RISING_FUNCTIONS = (nlrelu, *map(keras.activations.get, ["linear", "relu", "softplus", "elu", "selu", "sigmoid", "tanh"]))
+_RISING_FUNCTIONS = (
+    nlrelu,
+    *map(keras.activations.get, ["linear", "relu", "softplus", "elu", "selu", "sigmoid", "tanh"]),
+)
 
 
 @dataclass(frozen=True)

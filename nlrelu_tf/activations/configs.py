@@ -1,5 +1,6 @@
 """Keras models and layers as plain values that can be rewritten, hashed and sent to other processes."""
 
+import copy
 import hashlib
 import inspect
 import json
@@ -61,12 +62,28 @@ class Description:
     def build(self) -> Any:
         try:
             with ObjectSharingScope():
-                return keras.saving.deserialize_keras_object(self.config, custom_objects=self.custom_objects)
+                return self._deserialize(copy.deepcopy(self.config))
         except (TypeError, ValueError) as error:
             cause = str(error).rpartition("Exception encountered: ")[2][:500]
             raise InputError(
                 f"Keras can't rebuild {self.config['config'].get('name')!r} from its config: {cause}"
             ) from error
+
+    def _deserialize(self, entry: dict[str, Any]) -> Any:
+        config = entry["config"]
+        children = config.get("layers", ()) if isinstance(config, dict) else ()
+        if any("shared_object_id" in item and "inbound_nodes" in item for item in dictionaries(children)):
+            # A config numbers a layer's calls within one model, but Keras looks them up among its calls in all
+            # models. So build the children first, where the scope keeps them, and shift the numbers.
+            for child in children:
+                child.setdefault("shared_object_id", id(child))
+            built = [self._deserialize(child) for child in children]
+            calls = {layer.name: len(layer._inbound_nodes) - isinstance(layer, keras.Function) for layer in built}
+            calls |= {layer.name: 0 for layer in built if isinstance(layer, keras.layers.InputLayer)}
+            nodes = dictionaries([child.get("inbound_nodes") for child in children])
+            for link in _links([config.get("output_layers"), *(item.get("keras_history") for item in nodes)]):
+                link[1] += calls[link[0]]
+        return keras.saving.deserialize_keras_object(entry, custom_objects=self.custom_objects)
 
     def fingerprint(self) -> str:
         """A hash of the config without its names, and of the code of the custom objects."""
@@ -89,9 +106,17 @@ class Description:
         return hashlib.sha256(json.dumps([anonymous(self.config), code], sort_keys=True).encode()).hexdigest()
 
 
+def _links(value: Any) -> list[list[Any]]:
+    """The [layer name, call, output] triples in a nested structure."""
+    if isinstance(value, list) and len(value) == 3 and isinstance(value[0], str):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [link for item in items for link in _links(item)]
+
+
 def _refer_to_live_functions(config: dict[str, Any], layer: keras.layers.Lambda, custom: dict[str, Any]) -> None:
     # Keras's safe mode refuses serialised bytecode, and the live function is at hand anyway.
-    for key, function in (("function", layer._function), ("output_shape", layer._output_shape), ("mask", layer._mask)):
+    for key, function in (("function", layer.function), ("output_shape", layer._output_shape), ("mask", layer.mask)):
         if isinstance(config.get(key), dict) and config[key].get("class_name") == "__lambda__":
             name = f"lambda_function_{len(custom)}"
             custom[name] = function

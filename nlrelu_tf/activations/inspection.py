@@ -1,5 +1,6 @@
 """Looks inside Keras models."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -32,10 +33,19 @@ def overriding(attribute: str, values: dict[keras.Layer, Any]) -> Iterator[None]
                 vars(layer)[attribute] = earlier
 
 
+def call_in_graph(model: keras.Model, inputs: Any, training: bool = False) -> list[tf.Tensor]:
+    """The model's outputs. Keras allows names, such as "my model", that a TensorFlow graph refuses."""
+    unusable = {
+        layer: "layer" for layer in all_layers(model) if not re.fullmatch(r"[A-Za-z0-9.][\w.>-]*", layer.name, re.ASCII)
+    }
+    with overriding("name", unusable):
+        return keras.tree.flatten(model(inputs, training=training))
+
+
 def trace(model: keras.Model) -> Any:
     """The model's graph in inference mode. Tracing also builds layers that were given as `activation=`."""
     specs = keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), model_inputs(model))
-    return tf.function(lambda x: model(x, training=False), autograph=False).get_concrete_function(specs)
+    return tf.function(lambda x: call_in_graph(model, x), autograph=False).get_concrete_function(specs)
 
 
 def model_inputs(model: keras.Model) -> Any:

@@ -9,9 +9,11 @@ from typing import Any
 import tensorflow as tf
 
 # Below these sizes a fused kernel saves less than it costs to launch.
-_FUSE_EAGER_FROM = 1 << 17
+_FUSE_EAGER_FROM = 1 << 19
 _FUSE_GRAPH_FROM = 1 << 14
 _ASSUMED_UNKNOWN_DIMENSION = 32
+_MOST_FUSED_EAGER_SHAPES = 16
+_fused_eager_shapes: set[tuple[int, ...]] = set()
 
 # The raw ops skip Python-side dispatch, which is most of the cost on small eager tensors.
 _ops = tf.raw_ops
@@ -30,7 +32,7 @@ def apply(x: tf.Tensor, beta: float | tf.Tensor) -> tf.Tensor:
 def _with_fixed_beta(x: tf.Tensor, beta: float) -> tf.Tensor:
     @tf.custom_gradient
     def activate(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        return _run(_value, beta, x), lambda upstream: _run(_input_gradient, beta, x, upstream)
+        return _run(_value, beta, _unwatched(x)), lambda upstream: _run(_input_gradient, beta, x, upstream)
 
     return activate(x)
 
@@ -43,20 +45,24 @@ def _with_learned_beta(x: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callab
         broadcast_axes = _ops.BroadcastGradientArgs(s0=tf.shape(x), s1=tf.shape(beta))[1]
         return to_x, tf.reshape(tf.reduce_sum(to_x * tf.nn.relu(x), broadcast_axes), tf.shape(beta)) / beta
 
-    return _run(_value, beta, x), gradient
+    return _run(_value, _unwatched(beta), _unwatched(x)), gradient
+
+
+def _unwatched(x: tf.Tensor) -> tf.Tensor:
+    # A tape would otherwise have the fused kernel write out every intermediate result.
+    return tf.stop_gradient(x) if tf.executing_eagerly() else x
 
 
 def _value(beta: Any, x: tf.Tensor) -> tf.Tensor:
-    scaled = _ops.Mul(x=x, y=beta)
+    scaled = _ops.Mul(x=_ops.Maximum(x=x, y=0.0), y=beta)
     if tf.executing_eagerly():
-        return _ops.Log1p(x=_ops.Maximum(x=scaled, y=0.0))
+        return _ops.Log1p(x=scaled)
     # A graph may be exported, and ONNX has no Log1p. So take the log of the rounded sum, then add back what the
-    # rounding lost, times the slope (2 − total is near enough to 1 / total). The maximum rectifies, and also stops
-    # optimisers from cancelling the correction.
+    # rounding lost, times the slope (2 − total is near enough to 1 / total, and past 2 nothing is needed). The maximum
+    # stops optimisers from cancelling the correction. relu6 keeps it finite; a minimum would spoil int8 exports.
     total = tf.maximum(scaled + 1, 1)
-    capped = tf.minimum(total, 2)
-    lost = tf.minimum(tf.maximum(scaled, 0), 1) - (capped - 1)
-    return tf.math.log(total) + lost * (2 - capped)
+    slope = tf.nn.relu(2 - total)
+    return tf.math.log(total) + (tf.nn.relu6(scaled) - (1 - slope)) * slope
 
 
 def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
@@ -70,28 +76,26 @@ def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
 def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
     """Evaluates an element-wise formula, in one pass over memory if the tensor is large."""
     if tf.executing_eagerly():
-        if math.prod(x.shape) < _FUSE_EAGER_FROM:
+        if not _has_fused_kernel(tuple(x.shape)):
             return formula(beta, x, *others)
         tensors = [tf.convert_to_tensor(tensor, x.dtype) for tensor in (beta, x, *others)]
-        return _as_graph(formula, x.dtype, tuple(tensor.shape.rank for tensor in tensors))(*tensors)
-    large = x.shape.rank is None or (
-        math.prod(_ASSUMED_UNKNOWN_DIMENSION if size is None else size for size in x.shape) >= _FUSE_GRAPH_FROM
-    )
-    with _fusing() if large else contextlib.nullcontext():
+        return _compiled(formula, x.dtype, *(tuple(tensor.shape) for tensor in tensors))(*tensors)
+    sizes = None if x.shape.rank is None else [_ASSUMED_UNKNOWN_DIMENSION if size is None else size for size in x.shape]
+    large = sizes is None or math.prod(sizes) >= _FUSE_GRAPH_FROM
+    # Unlike `jit_compile`, a scope leaves plain ops for exporters, and TensorFlow compiles it only for shapes that
+    # recur, so ever-changing shapes don't cause a storm of compiles.
+    with tf.xla.experimental.jit_scope() if large else contextlib.nullcontext():
         return formula(beta, x, *map(tf.convert_to_tensor, others))
 
 
-def _fusing() -> Any:
-    # Unlike `jit_compile`, a scope leaves plain ops for exporters, and TensorFlow compiles it only for shapes that
-    # recur, so ever-changing shapes don't cause a storm of compiles.
-    return tf.xla.experimental.jit_scope()
+def _has_fused_kernel(shape: tuple[int, ...]) -> bool:
+    """Only the first large shapes get one, so compiles are bounded and a shape always rounds the same way."""
+    if math.prod(shape) >= _FUSE_EAGER_FROM and len(_fused_eager_shapes) < _MOST_FUSED_EAGER_SHAPES:
+        _fused_eager_shapes.add(shape)
+    return shape in _fused_eager_shapes
 
 
 @functools.cache
-def _as_graph(formula: Callable[..., tf.Tensor], dtype: tf.DType, ranks: tuple[int, ...]) -> Any:
-    def fused(*tensors: tf.Tensor) -> tf.Tensor:
-        with _fusing():
-            return formula(*tensors)
-
-    specs = [tf.TensorSpec([None] * rank, dtype) for rank in ranks]
-    return tf.function(fused, autograph=False).get_concrete_function(*specs)
+def _compiled(formula: Callable[..., tf.Tensor], dtype: tf.DType, *shapes: tuple[int, ...]) -> Any:
+    function = tf.function(lambda *tensors: formula(*tensors), jit_compile=True, autograph=False)
+    return function.get_concrete_function(*(tf.TensorSpec(shape, dtype) for shape in shapes))

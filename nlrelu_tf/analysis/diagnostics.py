@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from nlrelu_tf.activations.catalogue import is_activation_layer
 from nlrelu_tf.activations.function import nlrelu
-from nlrelu_tf.activations.inspection import all_layers, is_graph, overriding, steps_of
+from nlrelu_tf.activations.inspection import all_layers, call_in_graph, is_graph, overriding, steps_of
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.labels import read_labels
@@ -77,7 +77,7 @@ def diagnose(model: keras.Model, x: Any, y: Any = None, *, batch_size: int = 128
 
     def measure(inputs: Any, labels: tf.Tensor) -> list[dict[str, tf.Tensor]]:
         with tf.GradientTape() as tape, _recording(model, tape) as recorded:
-            outputs = keras.tree.flatten(model(prepare(inputs), training=False))
+            outputs = call_in_graph(model, prepare(inputs))
             loss = None if y is None else _loss(outputs, labels, are_probabilities, y)
         heads = [final_operation(output) for output in outputs]
         calls[:] = [call for call in recorded if final_operation(call.outputs) not in heads]

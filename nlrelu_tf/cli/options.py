@@ -53,7 +53,7 @@ def with_options(*groups: _Options) -> Callable[[Callable[..., None]], Callable[
         for panel, group in _PANELS:
             for name, (kind, text) in group.items() if group in groups else ():
                 option = typer.Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel)
-                annotation, default = Annotated[kind | None, option], False if kind is bool else None  # type: ignore[valid-type]
+                annotation, default = Annotated[kind | None, option], False if kind is bool else None
                 parameters.append(
                     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
                 )

@@ -22,6 +22,6 @@ def reproduce(
     **options: Any,
 ) -> None:
     """Run a paper's tables and figures, and set the published figures beside the measured ones."""
-    cuts = {"networks": networks, "activations": activations, "learning_rates": learning_rates, "dataset": dataset}
-    outcome = nl.reproduce(paper, items, seeds=seeds, fraction=fraction, **cuts, **options)
+    options |= {"networks": networks, "activations": activations, "learning_rates": learning_rates, "dataset": dataset}
+    outcome = nl.reproduce(paper, items, seeds=seeds, fraction=fraction, **options)
     show(outcome if paper else Table("items", "nlrelu reproduce PAPER [ITEM ...]", outcome).to_text())

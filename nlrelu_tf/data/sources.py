@@ -46,7 +46,7 @@ def load_dataset(
         return Dataset.from_tf_dataset(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            "dataset must be a name, a path, a tf.data.Dataset or a Dataset; for arrays, use Dataset.from_arrays(x, y). "
+            "dataset must be a name, a path, a tf.data.Dataset or a Dataset. For arrays, use Dataset.from_arrays. "
             f"Received: {type(source).__name__}"
         )
     size = _read_size(image_size)

@@ -45,17 +45,19 @@ def load_named(name: str, archive_dir: Path | None, image_size: tuple[int, int] 
         _require_image_classification(name, builder.info, image_size)
         if not builder.is_prepared():
             _prepare(name, builder, archive_dir)
-        if "train" not in builder.info.splits:
-            raise InputError(f"{name} has no train split. It has: {', '.join(builder.info.splits)}")
+        splits = list(builder.info.splits) or ["train", "test"]  # Mock data doesn't list its splits.
+        if "train" not in splits:
+            raise InputError(f"{name} has no train split. It has: {', '.join(splits)}")
         arrays: dict[str, Any] = {}
         for split, suffix in (("train", ""), ("test", "_test"), ("validation", "_val")):
-            if split in builder.info.splits:
+            if split in splits:
                 x, y = _read_split(builder, split, image_size)
                 if y.min() >= 0:  # Some sets withhold their test labels.
                     arrays |= {f"x{suffix}": x, f"y{suffix}": y}
     dataset = Dataset.from_arrays(**arrays, name=name)
     names = builder.info.features[builder.info.supervised_keys[1]].names
-    dataset = replace(dataset, classes=tuple(names[int(number)] for number in dataset.classes))
+    if names:
+        dataset = replace(dataset, classes=tuple(names[int(number)] for number in dataset.classes))
     is_whole_mnist = name == "mnist" and len(dataset.y) > _MNIST_VALIDATION
     return replace(dataset, validation_size=_MNIST_VALIDATION) if is_whole_mnist else dataset
 
@@ -101,7 +103,7 @@ def _require_image_classification(name: str, info: Any, image_size: tuple[int, i
 
 
 def _read_split(builder: Any, split: str, image_size: tuple[int, int] | None) -> tuple[np.ndarray, np.ndarray]:
-    stream = builder.as_dataset(split, as_supervised=True, read_config=tfds.ReadConfig(try_autocache=False))
+    stream = builder.as_dataset(split=split, as_supervised=True, read_config=tfds.ReadConfig(try_autocache=False))
     if image_size:
         stream = stream.map(
             lambda x, y: (tf.saturate_cast(tf.round(tf.image.resize(x, image_size, antialias=True)), x.dtype), y)
@@ -110,13 +112,19 @@ def _read_split(builder: Any, split: str, image_size: tuple[int, int] | None) ->
 
 
 def _prepare(name: str, builder: Any, archive_dir: Path | None) -> None:
-    archives = builder.url_infos or {}
-    if archive_dir is not None:
-        problems = [problem for info in archives.values() if (problem := _check_archive(archive_dir, info))]
-    else:
-        problems = [] if not archives or _answers(next(iter(archives))) else ["the download site doesn't answer"]
-    if problems:
-        raise InputError(_instructions(name, "; ".join(problems), archives, archive_dir))
+    archives, generate = builder.url_infos or {}, builder._download_and_prepare
+
+    def check_then_generate(*arguments: Any, **options: Any) -> Any:
+        if archive_dir is not None:
+            problems = [problem for info in archives.values() if (problem := _check_archive(archive_dir, info))]
+        else:
+            problems = [] if not archives or _answers(next(iter(archives))) else ["the download site doesn't answer"]
+        if problems:
+            raise InputError("; ".join(problems))
+        return generate(*arguments, **options)
+
+    # tensorflow-datasets calls this only when it really needs the archives.
+    builder._download_and_prepare = check_then_generate
     config = tfds.download.DownloadConfig(manual_dir=archive_dir, try_download_gcs=False)
     try:
         # It prints banners, and progress bars that are worth seeing only for a download.
@@ -125,7 +133,7 @@ def _prepare(name: str, builder: Any, archive_dir: Path | None) -> None:
                 stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
             builder.download_and_prepare(download_config=config)
     except Exception as error:
-        raise InputError(_instructions(name, str(error)[:300], archives, archive_dir)) from error
+        raise InputError(_instructions(name, str(error)[:1000], archives, archive_dir)) from error
 
 
 def _check_archive(folder: Path, expected: Any) -> str | None:

@@ -109,7 +109,7 @@ def _require_classifier(model: keras.Model) -> None:
 
 
 def _final_operation_of(model: keras.Model) -> str:
-    return final_operation(keras.tree.flatten(trace(model).structured_outputs)[0]).type
+    return final_operation(trace(model).structured_outputs[0]).type
 
 
 def outputs_probabilities(model: keras.Model) -> bool:

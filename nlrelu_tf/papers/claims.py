@@ -85,7 +85,10 @@ def ahead(runs: pd.DataFrame, by: str, leaders: Collection[str], others: Collect
     weakest = table.sort_values("difference").iloc[0]
     test = statistics.Difference(*weakest[["difference", "ci_low", "ci_high", "p_value", "seeds"]])
     wins = table["verdict"] == "better"
-    evidence = f"Clearly ahead in {wins.sum()} of {len(table)} comparisons. The weakest, {weakest.activation} against {weakest.baseline}: {_in_points(test)}."
+    evidence = (
+        f"Clearly ahead in {wins.sum()} of {len(table)} comparisons. "
+        f"The weakest, {weakest.activation} against {weakest.baseline}: {_in_points(test)}."
+    )
     return Finding(_status(wins.all(), (table["verdict"] == "worse").any()), evidence)
 
 

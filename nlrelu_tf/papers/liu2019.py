@@ -113,7 +113,7 @@ LIU2019 = Paper(
         "figure4": Item("AlexNet's validation accuracy against β", _FIGURE4, panels=_sensitivity),
         "figure5": Item("VGG-19's learning curves", _FIGURE5, panels=_vgg_curves),
         "loss-check": Item(
-            "Test accuracy (%) at Table 1's high rates, with the loss from logits and as an unguarded log of the softmax",
+            "Test accuracy (%) at Table 1's high rates, with the loss from logits and from an unguarded log",
             _LOSS_CHECK,
             _by_activation("network", "loss"),
         ),

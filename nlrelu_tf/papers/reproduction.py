@@ -78,7 +78,7 @@ class Reproduction(Study):
         return pd.DataFrame(rows, columns=["claim", "status", "evidence", "protocol"])
 
     def summary(self) -> pd.DataFrame:
-        """A row per setting: seeds, failures, each metric's mean and deviation, and whether the protocol was reduced."""
+        """A row per setting: seeds, failures, each metric's mean and deviation, and the protocol's label."""
         by = [*SETTING, "loss", "steps", "protocol"]
         metrics = ["train_loss", "train_accuracy", "val_loss", "val_accuracy", "test_accuracy"]
         return statistics.summarize(self.runs.reindex(columns=list(dict.fromkeys([*self.runs, *by]))), by, metrics)

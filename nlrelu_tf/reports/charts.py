@@ -146,7 +146,7 @@ def _draw_panel(axes: Axes, panel: Panel) -> dict[str, Any]:
     shades = colormaps["viridis"](np.linspace(0, 0.85, len(panel.series)))
     for number, (line, shade) in enumerate(zip(panel.series, shades, strict=True)):
         colour = colour_of(line.activation) if line.activation else tuple(shade)
-        look = {"color": colour, "linestyle": _DASHES[uses[colour] % len(_DASHES)], "linewidth": 1.5}
+        look: dict[str, Any] = {"color": colour, "linestyle": _DASHES[uses[colour] % len(_DASHES)], "linewidth": 1.5}
         uses[colour] += 1
         x, y = np.asarray(line.x, float), np.asarray(line.y, float)
         spread = np.zeros_like(y) if line.spread is None else np.nan_to_num(np.asarray(line.spread, float))

@@ -85,9 +85,10 @@ def verdict_table(verdicts: pd.DataFrame) -> Table:
 def verdict_sentences(verdicts: pd.DataFrame) -> list[str]:
     sentences = []
     for row in verdicts.itertuples():
-        figures = f"{points(row.difference)} points of test accuracy, 95% interval {interval(row.ci_low, row.ci_high)}, {row.seeds} seeds"
+        bounds = interval(row.ci_low, row.ci_high)
+        figures = f"{points(row.difference)} points of test accuracy, 95% interval {bounds}, {row.seeds} seeds"
         if row.verdict == NO_VERDICT:
-            text = f"No verdict on {row.activation} against {row.baseline}: it takes {FEWEST_SEEDS} paired seeds, not {row.seeds}."
+            text = f"No verdict on {row.activation} against {row.baseline}: it takes {FEWEST_SEEDS} paired seeds."
         elif row.verdict != "inconclusive":
             text = f"{row.activation} is {row.verdict} than {row.baseline}: {figures}."
         else:

@@ -48,12 +48,13 @@ class NLReLUHyperModel(keras_tuner.HyperModel):
             self.network.learning_rate if learning_rate is None else positive_number("learning_rate", learning_rate)
         )
         if isinstance(self.network, UserNetwork):
-            self.input_shape, self.num_classes = (), num_classes or max(self.network.outputs, 2)
-        else:
-            self.input_shape, self.num_classes = (
-                tuple(input_shape or NETWORKS[self.network.name].input_shape),
-                num_classes or 10,
+            usual_shape, usual_classes = (
+                tuple(size or 0 for size in self.network.input_shape),
+                max(self.network.outputs, 2),
             )
+        else:
+            usual_shape, usual_classes = NETWORKS[self.network.name].input_shape, 10
+        self.input_shape, self.num_classes = tuple(input_shape or usual_shape), num_classes or usual_classes
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         activation = Activation("nlrelu", hp.Choice("beta", self.betas))

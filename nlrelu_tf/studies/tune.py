@@ -1,7 +1,9 @@
 """The search for β. keras-tuner chooses the trials, and the workers and the store run and keep them."""
 
+import itertools
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Unpack
 
 import keras_tuner
@@ -19,6 +21,7 @@ from nlrelu_tf.studies.session import open_session, require_few_enough
 _MOST_FOLDS = 100
 _DEFAULT_TRIALS, _RANDOM_TRIALS = 8, 3
 _OBJECTIVE = "val_accuracy"
+_Score = Callable[[list[float]], list[float]]
 
 
 def tune_beta(
@@ -89,40 +92,53 @@ def tune_beta(
                 scores.update(means.reindex(new).fillna(0.0))
             return [scores[beta] for beta in trial_betas]
 
-        _search(search, values, count, score)
+        if search == "grid":
+            _search_grid(values, score)
+        else:
+            _search_bayesian(values, count, score)
         study = BetaStudy(folder)
         study.report()
     return study
 
 
-def _search(search: str, values: list[float], count: int, score: Callable[[list[float]], list[float]]) -> None:
-    """Drives a fresh oracle. On a restart it asks for the same trials, and the store answers at once."""
+def _search_grid(values: list[float], score: _Score) -> None:
     space = keras_tuner.HyperParameters()
-    settings = {"objective": keras_tuner.Objective(_OBJECTIVE, "max"), "hyperparameters": space, "seed": 1}
-    if search == "grid":
-        # hp.Float with a step would lose the last value to rounding.
-        space.Choice("beta", values)
-        oracle, batch = keras_tuner.oracles.GridSearchOracle(**settings), count
-    else:
-        space.Float("beta", values[0], values[-1])
-        oracle = keras_tuner.oracles.BayesianOptimizationOracle(
-            max_trials=count, num_initial_points=_RANDOM_TRIALS, **settings
-        )
-        batch = _RANDOM_TRIALS
+    # hp.Float with a step would lose the last value to rounding.
+    space.Choice("beta", values)
+    # This oracle opens only two trials at a time, and never reads a score. So take its whole list first, and then
+    # every worker has something to do.
+    listed: list[float] = []
+
+    def note(betas: list[float]) -> list[float]:
+        listed.extend(betas)
+        return [0.0] * len(betas)
+
+    _drive(partial(keras_tuner.oracles.GridSearchOracle, hyperparameters=space), 1, note)
+    score(listed)
+
+
+def _search_bayesian(values: list[float], trials: int, score: _Score) -> None:
+    space = keras_tuner.HyperParameters()
+    space.Float("beta", values[0], values[-1])
+    settings = {"hyperparameters": space, "max_trials": trials, "num_initial_points": _RANDOM_TRIALS}
+    oracle = partial(keras_tuner.oracles.BayesianOptimizationOracle, **settings)
+    _drive(oracle, _RANDOM_TRIALS, lambda betas: score([float(f"{beta:.3g}") for beta in betas]))
+
+
+def _drive(make_oracle: Callable[..., keras_tuner.Oracle], at_first: int, score: _Score) -> None:
+    """Runs a fresh oracle to its end. After a restart it asks for the same trials, and the store answers at once."""
+    oracle = make_oracle(objective=keras_tuner.Objective(_OBJECTIVE, "max"), seed=1)
+    oracle.verbose = 0
     with tempfile.TemporaryDirectory() as folder:
         oracle._set_project_dir(folder, "beta")
-        oracle.verbose = 0
-        while True:
-            # How many trials are open at once doesn't depend on the workers, so neither does the search.
-            offered = [oracle.create_trial(f"trial{number}") for number in range(batch)]
+        # How many trials are open at once doesn't depend on the workers, so neither does the search.
+        for count in itertools.chain([at_first], itertools.repeat(1)):
+            offered = [oracle.create_trial(f"tuner{number}") for number in range(count)]
             trials = [trial for trial in offered if trial.status == "RUNNING"]
             if not trials:
                 return
-            betas = [float(trial.hyperparameters["beta"]) for trial in trials]
-            for trial, value in zip(
-                trials, score(betas if search == "grid" else [float(f"{b:.3g}") for b in betas]), strict=True
-            ):
+            scores = score([float(trial.hyperparameters["beta"]) for trial in trials])
+            for trial, value in zip(trials, scores, strict=True):
                 oracle.update_trial(trial.trial_id, {_OBJECTIVE: value})
                 trial.status = "COMPLETED"
                 oracle.end_trial(trial)
-            batch = batch if search == "grid" else 1

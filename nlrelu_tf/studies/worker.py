@@ -1,6 +1,7 @@
 """What runs inside a worker, wherever that is."""
 
 import contextlib
+import functools
 import gc
 import os
 import platform
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
+import keras
 import numpy as np
 import psutil
 import tensorflow as tf
@@ -199,8 +201,14 @@ def _set_up(trainer: Trainer) -> dict[str, Any]:
         "machine": f"{platform.system()} {platform.machine()}, {device}",
         "threads": tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count(),
         "replicas": trainer.strategy.num_replicas_in_sync,
-        "versions": f"nlrelu-tf {version('nlrelu-tf')}, TensorFlow {tf.__version__}, Keras {version('keras')}, Python {platform.python_version()}",
+        "versions": _versions(),
     }
+
+
+@functools.cache
+def _versions() -> str:
+    libraries = f"nlrelu-tf {version('nlrelu-tf')}, TensorFlow {tf.__version__}, Keras {keras.version()}"
+    return f"{libraries}, Python {platform.python_version()}"
 
 
 def processor_name() -> str:

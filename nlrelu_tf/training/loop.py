@@ -73,14 +73,15 @@ def train_run(
     sample_size = max(_FEWEST_VALIDATED, points[0] * batches.size // _TRAINED_PER_VALIDATED)
     sample = np.sort(np.random.default_rng(0).permutation(validation)[:sample_size])
 
-    steps_per_call, saved_at = 1, time.perf_counter()
+    steps_per_call, saved_at, paces = 1, time.perf_counter(), []
     while position.step < spec.steps and math.isfinite(position.progress.loss_sum):
         rows, row = batches.at(position.step)
         point = points[len(position.curve)]
         called_at = time.perf_counter()
         stop = min(len(rows), row + steps_per_call, row + point - position.step)
         reached, position.progress = trainer.train(rows, row, stop, position.progress)
-        steps_per_call = max(1, int((reached - row) * _CALL_SECONDS / (time.perf_counter() - called_at)))
+        paces.append(((time.perf_counter() - called_at) / (reached - row), reached - row))
+        steps_per_call = max(1, int(_CALL_SECONDS / paces[-1][0]))
         position.step += reached - row
         position.examples_since_point += (reached - row) * rows.shape[1]
         if position.step == point:
@@ -102,6 +103,9 @@ def train_run(
 
     status, metrics = _judge(trainer, training, validation, math.isfinite(position.progress.loss_sum))
     facts = {"steps_trained": position.step, "seconds": time.perf_counter() - began}
+    if paces:
+        seconds, steps = zip(*paces, strict=True)
+        facts["step_seconds"] = float(np.quantile(seconds, 0.5, weights=steps, method="inverted_cdf"))
     return RunResult(status, {**metrics, **facts}, position.curve)
 
 

@@ -67,27 +67,28 @@ def _winograd(axis: Axis, tile: int) -> _Transform:
         start = number * tile
         inputs[:, number, start : start + points] = np.linalg.inv(evaluate(points)).T
         outputs[start : start + tile, :, number] = evaluate(tile).T
-    inputs = inputs[:, :, axis.before : axis.before + axis.size].reshape(-1, axis.size)
-    return _Transform(inputs, evaluate(axis.window), outputs[: axis.outputs].reshape(axis.outputs, -1))
+    unpadded = inputs[:, :, axis.before : axis.before + axis.size].reshape(-1, axis.size)
+    return _Transform(unpadded, evaluate(axis.window), outputs[: axis.outputs].reshape(axis.outputs, -1))
 
 
 def _fourier(axis: Axis) -> _Transform:
     # The padding on both sides can share the same zeros around the circle.
     period = axis.size + max(axis.before, axis.after)
-    inputs, kernel, outputs = [], [], []
+    products = []
     for frequency in range(period // 2 + 1):
         turn = 2j * np.pi * frequency / period
         x = np.exp(-turn * np.arange(axis.size))
         k = np.exp(turn * (np.arange(axis.window) - axis.before))
         y = np.exp(turn * np.arange(axis.outputs)) / period
         if 2 * frequency % period == 0:
-            inputs, kernel, outputs = [*inputs, x.real], [*kernel, k.real], [*outputs, y.real]
+            products.append((x.real, k.real, y.real))
         else:
             # Gauss's complex product in three real ones, counted twice for the mirrored frequency.
-            inputs += [x.real + x.imag, x.real, x.imag]
-            kernel += [k.real, k.imag - k.real, k.real + k.imag]
-            outputs += [2 * (y.real - y.imag), -2 * y.imag, -2 * y.real]
-    return _Transform(np.array(inputs), np.array(kernel), np.array(outputs).T)
+            products.append((x.real + x.imag, k.real, 2 * (y.real - y.imag)))
+            products.append((x.real, k.imag - k.real, -2 * y.imag))
+            products.append((x.imag, k.real + k.imag, -2 * y.real))
+    inputs, kernel, outputs = map(np.array, zip(*products, strict=True))
+    return _Transform(inputs, kernel, outputs.T)
 
 
 def _transforms(axis: Axis) -> list[_Transform]:

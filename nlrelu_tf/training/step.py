@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from nlrelu_tf.activations import kernel
-from nlrelu_tf.activations.inspection import all_layers, model_inputs, overriding
+from nlrelu_tf.activations.inspection import all_layers, call_in_graph, model_inputs, overriding
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.networks.heads import to_logits
 from nlrelu_tf.networks.seeding import is_random_state
@@ -106,7 +106,7 @@ class Step:
     def _forward(self, x: tf.Tensor, scope: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
         with overriding("call", Shortcuts(self._model, self._fused).calls if self._shortcuts else {}):
             inputs = keras.tree.pack_sequence_as(model_inputs(self._model), [self._feed(x)])
-            outputs = keras.tree.flatten(self._model(inputs, training=training))[0]
+            outputs = call_in_graph(self._model, inputs, training)[0]
         penalties = [*scope.losses, *(v.regularizer(tf.convert_to_tensor(v)) for v in self._weights if v.regularizer)]
         penalty = sum(tf.reduce_sum(tf.cast(term, tf.float32)) for term in penalties)
         return to_logits(outputs, self._spec.network.outputs_probabilities), penalty

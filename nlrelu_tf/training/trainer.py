@@ -71,12 +71,13 @@ class Trainer:
             for slot in self._step.slots:
                 slot.assign(tf.zeros_like(slot))
         self.spec = spec
-        self._beta, self._rate = tf.constant(spec.activation.beta or 1.0), tf.constant(spec.learning_rate, tf.float32)
+        beta = spec.activation.beta or 1.0
+        self._beta, self._rate = tf.constant(beta), tf.constant(spec.learning_rate, tf.float32)
         if self._is_fresh and self.fused and not self._suits_xla(first_batches):
             self._compile(fused=False)
         self._is_fresh = False
         for layer in self._step.fixed_beta_layers:
-            layer.beta = spec.activation.beta
+            layer.beta = beta
 
     def _suits_xla(self, batches: np.ndarray) -> bool:
         graph = self._train.get_concrete_function(*self._arguments(batches, 0, 0, Progress())).graph
@@ -91,7 +92,7 @@ class Trainer:
         return True
 
     def train(self, batches: np.ndarray, start: int, stop: int, progress: Progress) -> tuple[int, Progress]:
-        """Trains on the rows `start:stop` of example indices, or until the loss isn't finite. Returns the row reached."""
+        """Trains on rows `start:stop` of example indices, while the loss is finite. Returns the row reached."""
         reached, progress = self._train(*self._arguments(batches, start, stop, progress))
         return int(reached), Progress(*(value.numpy().item() for value in progress))
 

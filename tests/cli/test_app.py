@@ -1,0 +1,59 @@
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import nlrelu_tf as nl
+from nlrelu_tf.cli.app import run
+
+
+@pytest.fixture
+def cli(capsys):
+    def cli(line):
+        with pytest.raises(SystemExit) as ending:
+            run(line.split())
+        return ending.value.code, *capsys.readouterr()
+
+    return cli
+
+
+def test_train_diagnose_and_report(cli):
+    status, out, _ = cli("train --activation nlrelu --beta 0.7 --seed 3 --epochs 2 --out one --save m.keras")
+    assert (status, "nlrelu:0.7 reaches" in out) == (0, True)
+    assert pd.read_csv("one/runs.csv")[["beta", "seed", "steps"]].to_numpy().tolist() == [[0.7, 3, 26]]
+    assert cli(nl.load_study("one").plan.command.removeprefix("nlrelu"))[2].count("1 already stored") == 1
+
+    nl.build_model("mlp", "relu", input_shape=(8, 8, 1)).save("relu.keras")
+    assert cli("diagnose m.keras relu.keras --dataset digits --out look")[0] == 0
+    assert list(pd.read_csv("look/diagnostics.csv")["model"]) == ["m", "m", "relu", "relu"]
+    assert Path("look/diagnostics.png").exists()
+
+    Path("one/report.html").unlink()
+    assert cli("report one")[0] == 0
+    assert Path("one/report.html").exists()
+
+
+def test_reproduce_lists_the_items(cli):
+    status, out, _ = cli("reproduce")
+    assert (status, out.count("liu2019"), out.count("pedamonti2018")) == (0, 10, 13)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("compare --network vgg", "network must be one of"),
+        ("compare --network nowhere:build", "Can't import nowhere"),
+        ("compare --dataset ./absent", "no file or folder"),
+        ("compare --seeds many", "--seeds"),
+        ("compare --strategy mirrored --workers 2", "conflict"),
+        ("train --beta -1", "beta must be a finite number above 0"),
+        ("train --save model.h5", "must name a .keras file"),
+        ("tune --folds 1", "folds must be"),
+        ("reproduce liu2020", "Did you mean 'liu2019'"),
+        ("diagnose absent.keras", "no model file"),
+        ("report .", "holds no study"),
+    ],
+)
+def test_bad_input_gets_a_message_and_a_status(cli, line, cause):
+    status, _, err = cli(line)
+    assert (status, cause in err, "Traceback" in err) == (2, True, False)
