@@ -40,6 +40,10 @@ def prepare_worker(parent: int, cores: list[int], log: Path) -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, cores)
     _send_stderr_to(log)
+    # loky would renew a worker that has grown by 300 MB, and so lose a compiled program. The pool decides that.
+    import loky.process_executor
+
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = float("inf")
 
 
 def _send_stderr_to(path: Path) -> None:

@@ -23,9 +23,7 @@ import nlrelu_launcher
 import nlrelu_tf as nl
 from experiments.benchmarks import plain_keras
 from experiments.benchmarks.plain_keras import Workload
-from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.studies.hardware import usable_cores
-from nlrelu_tf.studies.options import Setup
 from nlrelu_tf.studies.worker import processor_name
 
 WORKLOADS = [
@@ -40,7 +38,7 @@ WORKLOADS = [
 ]
 HEADER = (
     *("Network", "Tuned Keras, ms a step", "Ours, ms a step", "Study", "One run", "Against pinned Keras"),
-    *("Keras compile, s", "Our start-up and compile, s", "Our GFLOP/s", "Keras's best setting"),
+    *("Keras compile, s", "Our start-up and compile, s", "Keras's best setting"),
 )
 CORES = usable_cores()
 Setting = tuple[bool, bool, int]
@@ -112,7 +110,6 @@ def compare_steps(workload: Workload, precision: str, known: Setting | None) -> 
     epochs = 5 if workload.steps == 1 else 10
     runs, seconds = our_study(workload, len(CORES), epochs, precision)
     ours = runs["step_seconds"].median() / len(CORES)
-    size = Setup(workload.source, workload.dataset(100), {}).planned(Activation("relu"), 0).size
     cells = [workload.network, f"{1e3 * keras_step:.4g}", f"{1e3 * ours:.4g}", f"{keras_step / ours:.1f}×"]
     if known:
         cells += ["–", "–"]
@@ -120,7 +117,6 @@ def compare_steps(workload: Workload, precision: str, known: Setting | None) -> 
         alone = our_study(workload, 1, epochs, precision)[0]["step_seconds"].median()
         cells += [f"{keras_step / alone:.1f}×", f"{pinned_keras(workload, setting) / ours:.1f}×"]
     cells += [f"{keras_compile:.0f}", f"{seconds - ours * runs['steps'].sum():.0f}"]
-    cells.append(f"{6 * size.multiply_adds * workload.batch_size / ours / 1e9:.0f}")
     cells.append(
         f"oneDNN {'on' if setting[0] else 'off'}, XLA {'on' if setting[1] else 'off'}, {setting[2]} per execution"
     )

@@ -76,7 +76,7 @@ def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
 def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
     """Evaluates an element-wise formula, in one pass over memory if the tensor is large."""
     if tf.executing_eagerly():
-        if not _has_fused_kernel(tuple(x.shape)):
+        if not _has_fused_kernel(x):
             return formula(beta, x, *others)
         tensors = [tf.convert_to_tensor(tensor, x.dtype) for tensor in (beta, x, *others)]
         return _compiled(formula, x.dtype, *(tuple(tensor.shape) for tensor in tensors))(*tensors)
@@ -88,9 +88,13 @@ def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf
         return formula(beta, x, *map(tf.convert_to_tensor, others))
 
 
-def _has_fused_kernel(shape: tuple[int, ...]) -> bool:
+def _has_fused_kernel(x: tf.Tensor) -> bool:
     """Only the first large shapes get one, so compiles are bounded and a shape always rounds the same way."""
-    if math.prod(shape) >= _FUSE_EAGER_FROM and len(_fused_eager_shapes) < _MOST_FUSED_EAGER_SHAPES:
+    shape = tuple(x.shape)
+    # Not every kind of GPU has XLA.
+    if math.prod(shape) < _FUSE_EAGER_FROM or "CPU" not in x.device:
+        return False
+    if len(_fused_eager_shapes) < _MOST_FUSED_EAGER_SHAPES:
         _fused_eager_shapes.add(shape)
     return shape in _fused_eager_shapes
 

@@ -1,7 +1,6 @@
 """Hands runs to workers, and retries those whose worker is lost."""
 
 import tempfile
-import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -52,6 +51,7 @@ class Dispatcher:
         retried: set[str] = set()
 
         def start(lane: Lane, run: PlannedRun) -> None:
+            self.pool.prepare(lane, run.spec.program)
             job = Job(run.spec, lane.devices, self.scratch, checkpoint_path(run.spec.key), **job_options)
             future: Future[Reply]
             try:
@@ -79,6 +79,7 @@ class Dispatcher:
                             queues[run.spec.program].appendleft(run)
                             continue
                         reply = Reply(RunResult.failure(self._describe_loss(error)))
+                    lane.memory = reply.memory
                     if reply.result is None:
                         lane.data.discard(run.spec.data)
                         queues[run.spec.program].appendleft(run)
@@ -113,10 +114,7 @@ def dispatching(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int) ->
     scratch = tempfile.TemporaryDirectory(prefix="nlrelu-", ignore_cleanup_errors=True)
     dispatcher = Dispatcher(hardware, runs, at_once, Path(scratch.name))
     try:
-        with warnings.catch_warnings():
-            # loky renews a worker that has grown, as compiled programs make it do, and warns about that.
-            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-            yield dispatcher
+        yield dispatcher
     finally:
         scratch.cleanup()
         if "pool" in vars(dispatcher):

@@ -83,7 +83,7 @@ def plan_only(folder: Path, runs: Sequence[PlannedRun], hardware: Hardware, note
     probes = {family(run): run for run in sorted(left, key=lambda run: -run.size.multiply_adds)}
     with dispatching(hardware, unique, len(unique)) as dispatcher:
         ended = dispatcher.dispatch(list(probes.values()), store.checkpoint_path, only_measure=True)
-        measured = {family(run): result.values for run, result, _ in ended}
+        measured = {family(run): {**result.values, "memory": reply.memory} for run, result, reply in ended}
         lanes, workers = len(dispatcher.pool.lanes()), dispatcher.pool.description
     for values in measured.values():
         if "error" in values:

@@ -14,11 +14,12 @@ from nlrelu_tf.data.memory import gigabytes, total_memory
 from nlrelu_tf.errors import InputError, one_of, whole_number
 from nlrelu_tf.studies.plan import PlannedRun
 
-_WORKER_BYTES = 2**30
+_WORKER_BYTES = 3 * 2**29
 _USABLE_SHARE = 0.85
 # Weights, gradients, two Adam slots, transformed kernels, and a checkpoint on its way to disk.
 _FLOATS_PER_PARAMETER = 9
-_FLOATS_PER_ACTIVATION = 2
+# Each output, its gradient, and a transformed copy.
+_FLOATS_PER_ACTIVATION = 3
 _MOST_LOGICAL_CPUS = 64
 
 

@@ -18,7 +18,7 @@ import loky
 import nlrelu_launcher
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.studies.hardware import Hardware, Seat, local_seats, usable_cores
+from nlrelu_tf.studies.hardware import Hardware, Seat, local_seats, usable_cores, worker_memory
 from nlrelu_tf.studies.plan import PlannedRun
 from nlrelu_tf.studies.worker import Devices, Job, Reply, release_memory, run_job
 
@@ -37,6 +37,7 @@ class Lane:
     devices: Devices
     data: set[str] = field(default_factory=set)
     program: str = ""
+    memory: int = 0
 
 
 class Pool:
@@ -51,9 +52,12 @@ class Pool:
     def submit(self, lane: Lane, job: Job, dataset: Dataset | None) -> Future[Reply]:
         return lane.executor.submit(run_job, _pickle_with_code(job), dataset)
 
+    def prepare(self, lane: Lane, program: str) -> None:
+        """Called before a lane gets a job."""
+
     def recover(self, lane: Lane) -> None:
         """Called after a lane's worker was lost."""
-        lane.data, lane.program = set(), ""
+        lane.data, lane.program, lane.memory = set(), "", 0
 
     def close(self) -> None:
         release_memory()
@@ -62,8 +66,8 @@ class Pool:
 class LocalPool(Pool):
     """A pinned process for each seat. Each has an executor of its own, so that its death breaks no other run."""
 
-    def __init__(self, seats: list[Seat], hardware: Hardware, log: Path):
-        self._log = log
+    def __init__(self, seats: list[Seat], hardware: Hardware, memory_each: int, log: Path):
+        self._memory_each, self._log = memory_each, log
         devices = Devices(len(seats[0].cores), hardware.mirrored, hardware.logical_cpus or 0)
         self._seats = {Lane(self._start(seat), devices): seat for seat in seats}
         replicas = hardware.logical_cpus or len(seats[0].gpus)
@@ -90,6 +94,11 @@ class LocalPool(Pool):
         return loky.ProcessPoolExecutor(
             1, initializer=nlrelu_launcher.prepare_worker, initargs=arguments, env=environment
         )
+
+    def prepare(self, lane: Lane, program: str) -> None:
+        # TensorFlow never frees a compiled program, so a worker that has outgrown its share starts anew.
+        if program != lane.program and lane.memory > self._memory_each:
+            self.recover(lane)
 
     def recover(self, lane: Lane) -> None:
         super().recover(lane)
@@ -176,7 +185,7 @@ def open_pool(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int, log:
     seats = local_seats(hardware, runs, at_once)
     if hardware.strategy is not None and not hardware.mirrored:
         return StrategyPool(hardware.strategy)
-    return LocalPool(seats, hardware, log)
+    return LocalPool(seats, hardware, worker_memory(runs), log)
 
 
 def _kill(executor: Any) -> None:

@@ -5,7 +5,6 @@ import functools
 import gc
 import os
 import platform
-import tempfile
 import threading
 import time
 from dataclasses import dataclass, replace
@@ -62,6 +61,7 @@ class Reply:
 
     result: RunResult | None
     weights: list[np.ndarray] | None = None
+    memory: int = 0
 
 
 class _Workbench:
@@ -111,11 +111,12 @@ def run_job(job: Job | bytes, dataset: Dataset | None, strategy: Any = None) -> 
     with _WORKBENCH.lock:
         try:
             # The parent pickles a job by value, so that classes from a notebook or a script can come along.
-            return _run(cloudpickle.loads(job) if isinstance(job, bytes) else job, dataset, strategy)
+            reply = _run(cloudpickle.loads(job) if isinstance(job, bytes) else job, dataset, strategy)
         except Exception as error:
             _WORKBENCH.drop_trainer()
             message = " ".join(str(error).split())
-            return Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
+            reply = Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
+    return replace(reply, memory=psutil.Process().memory_info().rss)
 
 
 def release_memory() -> None:
@@ -139,11 +140,7 @@ def _run(job: Job, dataset: Dataset | None, strategy: Any) -> Reply:
         return Reply(RunResult("ok", _measure(trainer, spec, began)))
 
     nearby = job.scratch.is_dir()
-    checkpoint = (
-        job.checkpoint
-        if nearby
-        else Path(tempfile.gettempdir()) / f"nlrelu-{psutil.Process().username()}" / job.checkpoint.name
-    )
+    checkpoint = job.checkpoint if nearby else Path.home() / ".cache" / "nlrelu-tf" / job.checkpoint.name
     reported_at = 0.0
 
     def report(step: int) -> None:
@@ -178,7 +175,6 @@ def _measure(trainer: Trainer, spec: RunSpec, began: float) -> dict[str, float]:
     return {
         "compile_seconds": ready - began,
         "step_seconds": (time.perf_counter() - ready) / steps,
-        "memory": psutil.Process().memory_info().rss,
     }
 
 

@@ -1,7 +1,6 @@
 """The state of an unfinished run, in one file."""
 
 import json
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,5 +21,5 @@ def load_arrays(path: Path) -> tuple[list[np.ndarray], Any] | None:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             arrays = [archive[f"arr_{number}"] for number in range(len(archive.files) - 1)]
             return arrays, json.loads(archive["facts"].item())
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+    except Exception:  # Damage can surface as almost any error from zipfile or NumPy.
         return None

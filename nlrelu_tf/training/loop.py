@@ -46,10 +46,10 @@ class Batches:
 class _Position:
     """The part of a run's state that lives in Python."""
 
+    progress: Progress
     step: int = 0
     examples_since_point: int = 0
     seconds: float = 0.0
-    progress: Progress = field(default_factory=Progress)
     curve: list[list[float]] = field(default_factory=list)
 
 
@@ -66,7 +66,7 @@ def train_run(
     training, validation = dataset.partition(spec.folds, spec.fold)
     batches = Batches(training, spec.batch_size, spec.seed)
     trainer.start(spec, batches.at(0)[0])
-    position = _resume(trainer, checkpoint)
+    position = _resume(trainer, checkpoint) or _Position(Progress(seed=spec.seed))
     began -= position.seconds
     count = min(max(spec.steps // batches.per_epoch, _FEWEST_CURVE_POINTS), _MOST_CURVE_POINTS, spec.steps)
     points = [spec.steps * number // count for number in range(1, count + 1)]
@@ -109,11 +109,11 @@ def train_run(
     return RunResult(status, {**metrics, **facts}, position.curve)
 
 
-def _resume(trainer: Trainer, checkpoint: Path | None) -> _Position:
+def _resume(trainer: Trainer, checkpoint: Path | None) -> _Position | None:
     saved = load_arrays(checkpoint) if checkpoint else None
     # Another kind of device lays out the optimiser's state differently.
     if saved is None or [array.shape for array in saved[0]] != [tuple(v.shape) for v in trainer.variables]:
-        return _Position()
+        return None
     for variable, array in zip(trainer.variables, saved[0], strict=True):
         variable.assign(array)
     return _Position(**{**saved[1], "progress": Progress(*saved[1]["progress"])})

@@ -23,6 +23,7 @@ _WINOGRAD_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
 _WINOGRAD_TILES = (2, 3, 4)
 _LARGEST_TRANSFORMED_SIDE = 256
 _FEWEST_CHANNELS = 8
+_MOST_SCRATCH, _MOST_WASTEFUL_SCRATCH = 2**27, 2**24
 # Costs count multiply-adds at the peak rate. Fixed figures, unlike timings, give the same choice on every run.
 _COST_OF_MOVING_A_FLOAT = 20
 _SLOWNESS_OF_THIN_PRODUCTS = 1.5
@@ -33,6 +34,7 @@ class ConvolutionPlan:
     """A way to convolve maps of one shape with a kernel, and its cost relative to the textbook's multiply-adds."""
 
     relative_cost: float
+    scratch_floats: int
     convolve: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
@@ -147,14 +149,18 @@ def _by_patches(rows: Axis, columns: Axis, x: tf.Tensor, kernel: tf.Tensor) -> t
 
 
 @functools.cache
-def plan_convolution(rows: Axis, columns: Axis, batch: int, channels: int, filters: int) -> ConvolutionPlan:
-    """The cheapest way to convolve such maps."""
+def plan_convolution(rows: Axis, columns: Axis, batch: int, channels: int, filters: int) -> ConvolutionPlan | None:
+    """The cheapest way to convolve such maps, or None for large ones that TensorFlow's own kernel does better."""
     positions = batch * rows.outputs * columns.outputs
     textbook = positions * rows.window * columns.window * channels * filters
     taps = len(rows.live_taps) * len(columns.live_taps)
-    by_patches = positions * taps * channels * (filters + (_COST_OF_MOVING_A_FLOAT if taps > 1 else 0))
-    plans = [ConvolutionPlan(by_patches / textbook, functools.partial(_by_patches, rows, columns))]
+    gathered = positions * taps * channels if taps > 1 else 0
+    cost = positions * taps * channels * filters + 2 * _COST_OF_MOVING_A_FLOAT * gathered
+    plans = [ConvolutionPlan(cost / textbook, gathered, functools.partial(_by_patches, rows, columns))]
     for pair in product(_transforms(rows), _transforms(columns)) if channels >= _FEWEST_CHANNELS else ():
-        cost = _transform_cost(*pair, batch, channels, filters)
-        plans.append(ConvolutionPlan(cost / textbook, functools.partial(_by_transform, *pair)))
-    return min(plans, key=lambda plan: plan.relative_cost)
+        floats = batch * len(pair[0].inputs) * len(pair[1].inputs) * max(channels, filters)
+        relative_cost = _transform_cost(*pair, batch, channels, filters) / textbook
+        plans.append(ConvolutionPlan(relative_cost, floats, functools.partial(_by_transform, *pair)))
+    best = min(plans, key=lambda plan: plan.relative_cost)
+    wasteful = best.relative_cost > 2 and channels >= _FEWEST_CHANNELS
+    return best if best.scratch_floats <= (_MOST_WASTEFUL_SCRATCH if wasteful else _MOST_SCRATCH) else None

@@ -82,7 +82,7 @@ class Shortcuts:
         plan = plan_convolution(*_axes(x, layer.kernel_size, layer), x.shape[0], x.shape[3], layer.filters)
         kernel = tf.convert_to_tensor(layer.kernel)
         # The transforms need float32's precision.
-        if x.dtype != tf.float32 or not (self._fused or plan.relative_cost < _WORTHWHILE_COST):
+        if plan is None or x.dtype != tf.float32 or not (self._fused or plan.relative_cost < _WORTHWHILE_COST):
             y = self._working(layer.convolution_op(x, kernel))
         elif self._fused:
             y = materialize(plan.convolve(materialize(self._working(x)), kernel))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
+from keras.src.random.seed_generator import global_seed_generator
 
 from nlrelu_tf.activations import kernel
 from nlrelu_tf.activations.inspection import all_layers, call_in_graph, model_inputs, overriding
@@ -19,6 +20,7 @@ from nlrelu_tf.training.shortcuts import Shortcuts
 from nlrelu_tf.training.spec import RunSpec
 
 _REPLICA_SEED_STRIDE = 7919
+_DRAWS_PER_STEP = 1024
 _VECTOR_WIDTH = 16
 # Dynamic loss scaling, with Keras's settings.
 _FIRST_LOSS_SCALE, _STEPS_BEFORE_GROWTH = 2.0**15, 2000
@@ -32,6 +34,7 @@ class Progress(NamedTuple):
     updates: Any = 0
     loss_scale: Any = _FIRST_LOSS_SCALE
     updates_at_scale: Any = 0
+    seed: Any = 0
 
 
 class Step:
@@ -79,6 +82,7 @@ class Step:
         with tf.GradientTape() as tape:
             values = [(v, tf.transpose(self._transposed[id(v)])) for v in self._weights if id(v) in self._transposed]
             values += [(v, v + seeds[id(v)]) for v in self._model.variables if id(v) in seeds]
+            values += _global_random_state(progress) if context.num_replicas_in_sync == 1 else []
             with keras.StatelessScope(values, collect_losses=True) as scope:
                 logits, penalty = self._forward(x, scope, training=True)
             losses = self._losses(logits, y, self._spec.loss)
@@ -146,6 +150,13 @@ class Step:
         return tf.cond(
             finite, update, lambda: progress._replace(loss_scale=progress.loss_scale / 2, updates_at_scale=0)
         )
+
+
+def _global_random_state(progress: Progress) -> list[tuple[keras.Variable, tf.Tensor]]:
+    """A custom layer may call `keras.random` without a seed. It too must draw anew at each step, by the run's seed."""
+    with tf.init_scope():
+        state = global_seed_generator().state
+    return [(state, tf.cast(tf.stack([progress.seed, progress.updates]), state.dtype) * [1, _DRAWS_PER_STEP])]
 
 
 def _hits(logits: tf.Tensor, y: tf.Tensor) -> tf.Tensor:

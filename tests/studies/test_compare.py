@@ -142,7 +142,7 @@ def test_memory_limits_the_workers_or_refuses_the_study(blobs, monkeypatch):
         monkeypatch.setattr(hardware, "total_memory", lambda: gigabytes * 2**30)
         return [seat.cores for seat in hardware.local_seats(hardware.Hardware(), runs, at_once)]
 
-    assert seats(3) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert seats(4) == [[0, 1, 2, 3], [4, 5, 6, 7]]
     assert seats(100, at_once=1) == [list(range(8))]
     monkeypatch.setattr(hardware, "visible_gpus", lambda: ["3", "5"])
     assert [seat.gpus for seat in hardware.local_seats(hardware.Hardware(), runs, 100)] == [["3"], ["5"]]

@@ -1,6 +1,5 @@
 import dataclasses
 import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -31,12 +30,12 @@ class FarAway(ThreadPoolExecutor):
 
 
 def test_data_goes_once_to_each_worker_and_no_disk_is_shared(blobs, tmp_path, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("NLRELU_CHECKPOINT_SECONDS", "0")
     with FarAway() as executor:
         study = nl.compare("mlp", blobs, ["relu"], seeds=5, steps=10, executor=executor)
     assert (set(study.runs["status"]), executor.carried_data) == ({"ok"}, [True, False, False, False, True, False])
-    assert [list(folder.iterdir()) for folder in tmp_path.glob("nlrelu-*")] == [[]]
+    assert [list(folder.iterdir()) for folder in tmp_path.glob(".cache/nlrelu-tf")] == [[]]
 
 
 def test_a_worker_that_always_dies_gives_an_error_row_after_one_retry(blobs, tmp_path):

@@ -177,3 +177,18 @@ def test_inputs_are_scaled_and_a_saved_model_does_the_same(x, largest):
     assert np.abs(feed(dataset.x)).max() == pytest.approx(largest)
     identity = keras.Sequential([keras.Input(feed.input_shape), layers.Identity()])
     np.testing.assert_allclose(feed.attach(identity, dataset.input_shape)(x), feed(dataset.x), atol=1e-6)
+
+
+class UnseededDropout(layers.Layer):
+    def call(self, x, training=False):
+        return keras.random.dropout(x, 0.5) if training else x
+
+
+def test_a_layer_without_a_seed_draws_anew_at_each_step_and_repeats_with_the_run():
+    ones = nl.Dataset.from_arrays(np.ones((20, 2000)), np.arange(20) % 2)
+    model = keras.Sequential([keras.Input((2000,)), layers.ReLU(), UnseededDropout(), layers.Dense(2)])
+    spec = spec_for(model, ones, batch_size=1, steps=2, optimizer="sgd", learning_rate=1e-3)
+    trainer = Trainer(spec, ones)
+    before = trainer.model.get_weights()[0]
+    assert outcome(train_run(trainer, spec)) == outcome(train_run(trainer, spec))
+    assert np.mean(trainer.model.get_weights()[0] == before) == pytest.approx(0.25, abs=0.05)

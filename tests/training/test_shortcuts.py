@@ -105,3 +105,9 @@ def test_fused_dropout_keeps_the_rate_and_the_mean_and_changes_its_mask():
     assert (first.mean(), np.mean(first == 0), np.mean((first == 0) & (second == 0))) == pytest.approx(
         (1, 0.25, 1 / 16), abs=0.01
     )
+
+
+def test_large_maps_are_left_to_tensorflow():
+    small, large = Axis(32, 3, 1, "same"), Axis(224, 3, 1, "same")
+    assert products.plan_convolution(small, small, 100, 64, 64).relative_cost < 1
+    assert products.plan_convolution(large, large, 100, 64, 64) is None
