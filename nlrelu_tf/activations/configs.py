@@ -4,22 +4,20 @@ import copy
 import hashlib
 import inspect
 import json
-import types
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 
 # Without this scope, which Keras's own saving uses, a layer shared between nested models would come back as two.
 from keras.src.saving.serialization_lib import ObjectSharingScope
 
-from nlrelu_tf.activations.inspection import all_layers
+from nlrelu_tf.activations.custom_code import behaviour_of
+from nlrelu_tf.activations.inspection import all_layers, is_stock
 from nlrelu_tf.errors import InputError
 
-_LIBRARIES = ("keras", "tensorflow", "nlrelu_tf", "builtins")
 _NAME_KEYS = ("name", "shared_object_id")
 
 
@@ -102,7 +100,7 @@ class Description:
                 return [anonymous(item, is_name) for item in value]
             return aliases.get(value, value) if is_name else value
 
-        code = {name: _code_of(item, set()) for name, item in self.custom_objects.items()}
+        code = {name: behaviour_of(item) for name, item in self.custom_objects.items()}
         return hashlib.sha256(json.dumps([anonymous(self.config), code], sort_keys=True).encode()).hexdigest()
 
 
@@ -128,51 +126,14 @@ def _refer_to_live_functions(config: dict[str, Any], layer: keras.layers.Lambda,
             }
 
 
-def _is_custom(item: Any) -> bool:
-    return str(getattr(item, "__module__", "")).partition(".")[0] not in _LIBRARIES
-
-
 def _custom_objects(root: keras.Layer) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for layer in all_layers(root):
         for value in (layer, *vars(layer).values()):
             item = value if inspect.isfunction(value) else type(value) if hasattr(value, "get_config") else None
-            # Some of keras.applications' layers are unknown to Keras's deserialiser.
-            wanted = item is not None and (_is_custom(item) or ".applications." in item.__module__)
-            if wanted and item is not None and item.__name__ != "<lambda>":
+            if item is None or item.__name__ == "<lambda>":
+                continue
+            # Some of keras.applications' layers are unknown to Keras's deserialiser too.
+            if not is_stock(item) or ".applications." in item.__module__:
                 found[keras.saving.get_registered_name(item)] = item
     return found
-
-
-def _code_of(item: Any, seen: set[int]) -> Any:
-    """What determines a custom object's behaviour. Bytecode stands for source, which a notebook's cell lacks."""
-    if isinstance(item, str | int | float | bool | bytes | None):
-        return repr(item)
-    if isinstance(item, tuple | list):
-        return [_code_of(part, seen) for part in item]
-    if isinstance(item, frozenset | set):
-        return sorted(map(repr, item))
-    if isinstance(item, dict):
-        return {str(key): _code_of(part, seen) for key, part in item.items()}
-    if isinstance(item, np.ndarray | np.generic):
-        return hashlib.sha256(item.tobytes()).hexdigest()
-    if isinstance(item, types.CodeType):
-        return [item.co_code.hex(), item.co_names, _code_of(item.co_consts, seen)]
-    if isinstance(item, staticmethod | classmethod | property):
-        return _code_of(item.fget if isinstance(item, property) else item.__func__, seen)
-    if id(item) in seen or not (inspect.isfunction(item) or inspect.isclass(item)) or not _is_custom(item):
-        return getattr(item, "__qualname__", type(item).__qualname__)
-    seen.add(id(item))
-    if inspect.isclass(item):
-        members = {
-            key: value for key, value in vars(item).items() if key in ("__init__", "__call__") or key[:2] != "__"
-        }
-        return [_code_of(item.__bases__, seen), _code_of(members, seen)]
-    used = {name: item.__globals__[name] for name in sorted(_names_in(item.__code__)) if name in item.__globals__}
-    closure = [cell.cell_contents for cell in item.__closure__ or ()]
-    return _code_of([item.__code__, item.__defaults__, item.__kwdefaults__, used, closure], seen)
-
-
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*inner)

@@ -65,6 +65,11 @@ def require_graph(model: Any) -> None:
         raise InputError(f"Model {model.name!r} has no input shape yet. Start it with keras.Input(shape).")
 
 
+def is_stock(item: Any) -> bool:
+    """Whether a layer, class or function comes with Keras or with this package."""
+    return str(getattr(item, "__module__", "")).partition(".")[0] in ("keras", "nlrelu_tf")
+
+
 def is_graph(layer: Any) -> bool:
     return isinstance(layer, keras.Model) and isinstance(layer, keras.Sequential | keras.Function)
 

@@ -11,9 +11,11 @@ import keras
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.activations.configs import Description, dictionaries
+from nlrelu_tf.activations.custom_code import names_in
 from nlrelu_tf.activations.inspection import (
     all_layers,
     is_graph,
+    is_stock,
     refresh_state,
     require_graph,
     steps_of,
@@ -129,11 +131,13 @@ def find_sites(model: keras.Model, description: Description, where: _Where = lam
             return
         inner = {layer.name: layer for layer in all_layers(step)} if isinstance(step, keras.Layer) else {}
         found = [(holder, key, kind) for holder in _layer_entries(entry) for key, kind in _rectifiers(holder)]
+        # A custom layer or a wrapped model may hold hidden layers, even if it comes last.
+        is_output = id(step) in outputs and is_stock(step) and not any(map(is_graph, inner.values()))
         for holder, key, kind in found:
             name = holder["config"].get("name", step.name)
             if kind != "plain":
                 sites.left[name] = kind
-            elif id(step) in outputs and key in (None, "activation") and type(step).__module__.startswith("keras"):
+            elif is_output and key in (None, "activation"):
                 sites.left[name] = "an output's activation"
             elif not (selected or (holder is not entry and name in inner and where(inner[name]))):
                 sites.left[name] = "not selected"
@@ -184,7 +188,10 @@ def _rectifiers(entry: dict[str, Any]) -> list[tuple[str | None, str]]:
 
 
 def _computes_relu(layer: keras.Layer) -> bool:
-    return isinstance(layer, keras.layers.ReLU) or getattr(layer, "activation", None) is keras.activations.relu
+    if isinstance(layer, keras.layers.ReLU) or getattr(layer, "activation", None) is keras.activations.relu:
+        return True
+    own_code = layer.function if isinstance(layer, keras.layers.Lambda) else type(layer).call
+    return not is_stock(own_code) and hasattr(own_code, "__code__") and "relu" in names_in(own_code.__code__)
 
 
 def rewrite(description: Description, sites: Sites, activation: Activation) -> Description:

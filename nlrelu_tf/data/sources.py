@@ -1,6 +1,7 @@
 """Finds a data set from a name or a path."""
 
 import os
+import re
 import zipfile
 import zlib
 from dataclasses import replace
@@ -54,17 +55,23 @@ def load_dataset(
     if isinstance(source, str) and fold_name(source) == "digits":
         digits = load_digits()
         return Dataset.from_arrays(digits.images[..., None] / _DIGITS_WHITE, digits.target, name="digits")
-    papers_own = isinstance(source, str) and fold_name(source) in ("mnist", "cifar10")
-    if papers_own or (isinstance(source, str) and not path.exists() and not path.suffix and source[:1].isalpha()):
+    if isinstance(source, str) and _is_name(source, archive_dir is not None):
         # tensorflow-datasets is slow to import, and most sources don't need it.
         from nlrelu_tf.data.tfds_source import load_named
 
-        return load_named(str(source), None if archive_dir is None else Path(archive_dir).expanduser(), size)
+        return load_named(source, None if archive_dir is None else Path(archive_dir).expanduser(), size)
     if path.is_dir():
         return load_folder(path, size)
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     return replace(_load_npz(path), name=path.stem)
+
+
+def _is_name(source: str, has_archives: bool) -> bool:
+    if fold_name(source) in ("mnist", "cifar10"):
+        return True
+    # A folder of archives is often called after its data set.
+    return bool(re.fullmatch(r"[A-Za-z][\w-]*(/[\w-]+)?", source)) and (has_archives or not Path(source).exists())
 
 
 def _read_size(image_size: int | tuple[int, int] | None) -> tuple[int, int] | None:

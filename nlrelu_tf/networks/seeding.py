@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras.src.random.seed_generator import global_seed_generator
 
-from nlrelu_tf.activations.inspection import all_layers, trace
+from nlrelu_tf.activations.inspection import all_layers, is_stock, trace
 
 
 def build_unallocated(build: Callable[[], keras.Model]) -> keras.Model:
@@ -59,7 +59,7 @@ class SeededModel:
         initializer = copy.copy(self._initializers[id(variable)])
         if hasattr(initializer, "seed"):
             initializer.seed = own_seed
-        if isinstance(initializer, keras.Initializer) and type(initializer).__module__.startswith("keras."):
+        if isinstance(initializer, keras.Initializer) and is_stock(initializer):
             return initializer
 
         def draw(shape: Any, dtype: Any) -> Any:

@@ -13,6 +13,7 @@ from nlrelu_tf.activations.inspection import (
     Path,
     all_layers,
     is_graph,
+    is_stock,
     refresh_state,
     require_graph,
     steps_of,
@@ -144,7 +145,7 @@ def scales_its_inputs(model: keras.Model) -> bool:
 
 def _shrinks(step: keras.Operation) -> bool:
     """Whether a Lambda or a custom layer without weights turns white pixels into small numbers."""
-    custom = isinstance(step, keras.layers.Lambda) or not type(step).__module__.startswith("keras")
+    custom = isinstance(step, keras.layers.Lambda) or not is_stock(step)
     if not custom or step.weights or not isinstance(step.input, keras.KerasTensor):
         return False
     white = tf.fill([1, *(size or 32 for size in step.input.shape[1:])], 255.0)

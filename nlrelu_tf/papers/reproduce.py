@@ -1,7 +1,6 @@
 """Turns a paper's protocol into a study."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,8 +12,9 @@ from nlrelu_tf.errors import InputError, fold_name, one_of, positive_number
 from nlrelu_tf.networks.catalogue import CatalogueNetwork
 from nlrelu_tf.papers.protocol import Cell, Paper
 from nlrelu_tf.papers.reproduction import PAPERS, Reproduction
+from nlrelu_tf.papers.selection import select
 from nlrelu_tf.studies.estimate import DryRun, plan_only, rough_cost
-from nlrelu_tf.studies.options import Running, RunningOptions, as_list, as_numbers, as_seeds
+from nlrelu_tf.studies.options import Running, RunningOptions, as_list, as_seeds
 from nlrelu_tf.studies.plan import Material, Plan, PlannedRun, repeat_command
 from nlrelu_tf.studies.progress import Reporter
 from nlrelu_tf.studies.session import open_session, require_few_enough
@@ -68,10 +68,10 @@ def reproduce(
     share = 1.0 if fraction is None else positive_number("fraction", fraction)
     if share > 1:
         raise InputError(f"fraction must be at most 1. Received: fraction={fraction}")
-    cells, chosen, reductions = _select(source, names, **cuts)
-    require_few_enough(len(cells) * len(numbers))
+    selection = select(source, names, **cuts)
+    require_few_enough(len(selection.cells) * len(numbers))
 
-    needed = list(dict.fromkeys(cell.dataset for cell in cells))
+    needed = list(dict.fromkeys(cell.dataset for cell in selection.cells))
     other = running.load(dataset) if dataset is not None and needed else None
     notes: list[str] = []
     materials = {name: other or _load(name, running, notes) for name in needed}
@@ -84,18 +84,18 @@ def reproduce(
         *(f"{materials[name].dataset.name} in place of {name}" for name, own in is_papers_own.items() if not own),
         *([running.precision] if running.precision != "float32" else []),
         *([f"images resized to {options['image_size']}"] if options.get("image_size") else []),
-        *reductions,
+        *selection.reductions,
     ]
     runs = []
-    for cell, cell_items in cells.items():
+    for cell, cell_items in selection.cells.items():
         comparable = share == 1 and is_papers_own[cell.dataset] and not options.get("image_size")
         labels = {
             "items": " ".join(cell_items),
             "paper_dataset": cell.dataset,
             "fraction": share,
             "comparable": comparable,
+            "protocol": "reduced" if reductions else "full",
         }
-        labels["protocol"] = "reduced" if reductions else "full"
         material = materials[cell.dataset]
         runs += [
             PlannedRun(_spec(source, cell, material, share, seed, running.precision), material, labels)
@@ -109,38 +109,17 @@ def reproduce(
     if runs:
         Reporter(running.verbose).say(rough_cost(folder, runs))
     plan = Plan(
-        "reproduce", source.citation, command, notes, {"paper": source.name, "items": chosen, "reductions": reductions}
+        "reproduce",
+        source.citation,
+        command,
+        notes,
+        {"paper": source.name, "items": selection.items, "reductions": reductions},
     )
     with open_session(folder, plan, runs, running.hardware, running.verbose) as session:
         session.run(runs)
         study = Reproduction(folder)
         study.report()
     return study
-
-
-def _select(paper: Paper, names: list[str], **cuts: Any) -> tuple[dict[Cell, list[str]], list[str], list[str]]:
-    """The cells to run with the items that each serves, the items that have anything left, and the cuts in words."""
-    items = {name: paper.items[name] for name in names or paper.items}
-    everything = [cell for item in items.values() for cell in item.cells]
-    kept, reductions = set(everything), []
-    for option, value in cuts.items():
-        if value is None or not everything:
-            continue
-        field = option.removesuffix("s")
-        offered = list(dict.fromkeys(getattr(cell, field) for cell in everything))
-        parse: Callable[[Any], Any] = lambda each: one_of(field, each, map(str, offered))  # noqa: B023, E731
-        wanted = as_list(option, as_numbers(option, value) if field == "learning_rate" else value, parse)
-        kept = {cell for cell in kept if str(getattr(cell, field)) in wanted}
-        if len(wanted) < len(offered):
-            reductions.append(f"only the {option.replace('_', ' ')} {', '.join(wanted)}")
-    cells: dict[Cell, list[str]] = {}
-    for name, item in items.items():
-        for cell in filter(kept.__contains__, item.cells):
-            cells.setdefault(cell, []).append(name)
-    chosen = [name for name, item in items.items() if not item.cells or kept.intersection(item.cells)]
-    if empty := [name for name in names if name not in chosen] or (everything and not cells and list(items)):
-        raise InputError(f"No run of {paper.name} {empty[0]} has those networks, activations and learning rates.")
-    return cells, chosen, reductions
 
 
 def _load(name: str, running: Running, notes: list[str]) -> Material:

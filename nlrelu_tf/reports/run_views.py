@@ -28,10 +28,8 @@ def metric_panel(
     return Panel(x_label, METRIC_LABELS[metric], series, log_y=not is_accuracy, **options)
 
 
-def curve_panels(
-    curves: pd.DataFrame, by: str, metrics: tuple[str, ...], label: Callable[[Any], str] = str
-) -> list[Panel]:
-    return [metric_panel(curves, by, "step", "Training step", metric, label) for metric in metrics]
+def curve_panels(curves: pd.DataFrame, by: str, metrics: tuple[str, ...]) -> list[Panel]:
+    return [metric_panel(curves, by, "step", "Training step", metric) for metric in metrics]
 
 
 def beta_panel(runs: pd.DataFrame, choice: Choice | None, title: str = "") -> Panel:
@@ -43,8 +41,10 @@ def beta_panel(runs: pd.DataFrame, choice: Choice | None, title: str = "") -> Pa
         for row in relu.itertuples()
     ]
     plausible = choice.plausible if choice else ()
-    return metric_panel(
-        *(scored[scored["activation"] == "nlrelu"], "activation", "beta", "β", "val_accuracy"),
+    return Panel(
+        "β",
+        METRIC_LABELS["val_accuracy"],
+        series_over_seeds(scored[scored["activation"] == "nlrelu"], "activation", "beta", "val_accuracy", 100),
         title=title,
         style="bars",
         levels=levels,

@@ -15,7 +15,7 @@ import tensorflow as tf
 from keras import layers
 
 from nlrelu_tf.activations.catalogue import is_activation_layer, is_rising
-from nlrelu_tf.activations.inspection import all_layers
+from nlrelu_tf.activations.inspection import all_layers, is_stock
 from nlrelu_tf.networks.response_normalization import LocalResponseNormalization
 from nlrelu_tf.training.product_convolution import plan_convolution
 from nlrelu_tf.training.windows import Axis, materialize, max_pool
@@ -63,7 +63,7 @@ class Shortcuts:
             return self._normalize_responses
         if kind is layers.Add or (kind is layers.BatchNormalization and layer.axis in (-1, 3)):
             return self._in_any_layout
-        if is_activation_layer(layer) and kind is not layers.PReLU and kind.__module__.startswith(("keras", "nlrelu")):
+        if is_activation_layer(layer) and kind is not layers.PReLU and is_stock(layer):
             return self._activate
         return None
 
@@ -103,7 +103,7 @@ class Shortcuts:
         known = self._maps.get(x.ref())
         function = getattr(activation, "activation", activation)
         # A user's own function may not be element-wise.
-        if known is None or not function.__module__.startswith(("keras", "nlrelu")):
+        if known is None or not is_stock(function):
             return plain(x)
         if is_rising(activation):
             return self._publish(plain(known.value), known.source, (*known.pending, plain))

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import nlrelu_tf as nl
@@ -84,6 +85,12 @@ def test_keras_applications(build):
     np.testing.assert_array_equal(keras.saving.load_model("new.keras")(x), new(x))
 
 
+def test_tensorflows_own_functions_as_activations():
+    hidden = [layers.Dense(3, activation=tf.nn.relu), layers.Dense(3, activation=tf.nn.gelu)]
+    new = nl.replace_activations(keras.Sequential([keras.Input((3,)), *hidden, layers.Dense(2)]))
+    assert (type(new.layers[0].activation), new.layers[1].activation) == (nl.NLReLU, tf.nn.gelu)
+
+
 def three_layers():
     hidden = [layers.Dense(3, activation="relu", name="a"), layers.Dense(3), layers.ReLU(name="b")]
     return keras.Sequential([keras.Input((3,)), *hidden, layers.Dense(2)])
@@ -134,6 +141,10 @@ class Block(layers.Layer):
     ("build", "cause"),
     [
         (Subclassed, "subclassed"),
+        (
+            lambda: keras.Sequential([keras.Input((2,)), layers.Lambda(lambda x: keras.ops.relu(x))]),
+            "fixed in a custom",
+        ),
         (lambda: keras.Sequential([layers.Dense(2, activation="relu")]), "no input shape"),
         (lambda: keras.Sequential([keras.Input((2,)), layers.ReLU(6.0), layers.Dense(2)]), "no plain ReLU.*capped"),
         (lambda: keras.Sequential([keras.Input((2,)), Block(), layers.Dense(2)]), "fixed in a custom layer's code"),

@@ -1,0 +1,29 @@
+# The command behind each folder here. From the repository's root:
+#
+#     make -f experiments/results/Makefile pedamonti2018
+#
+# A study runs in runs/, where it resumes if interrupted. Its small tables and figures are then copied here.
+# Offline, add OPTIONS="--archive-dir FOLDER".
+
+NLRELU ?= .venv/bin/nlrelu
+
+LENET_TENTH := --networks lenet5 --fraction 0.1 --seeds 3
+TABLE1_FULL := reproduce liu2019 table1 --activations nlrelu,relu --learning-rates 1e-4
+
+pedamonti2018 := reproduce pedamonti2018 --seeds 3
+liu2019-figures := reproduce liu2019 figure1 figure2 figure3
+liu2019-lenet5 := $(TABLE1_FULL) --networks lenet5 --seeds 3
+liu2019-simplecnn := $(TABLE1_FULL) --networks simplecnn --seeds 1
+liu2019-lenet5-tenth := reproduce liu2019 table1 $(LENET_TENTH)
+liu2019-loss-check := reproduce liu2019 loss-check --activations nlrelu,relu $(LENET_TENTH)
+beta-lenet5 := tune --network lenet5 --dataset mnist --steps 1200 --learning-rate 1e-4 --seeds 3
+
+STUDIES := pedamonti2018 liu2019-figures liu2019-lenet5 liu2019-simplecnn liu2019-lenet5-tenth liu2019-loss-check beta-lenet5
+
+.PHONY: $(STUDIES)
+$(STUDIES):
+	$(NLRELU) $($@) --out runs/$@ $(OPTIONS)
+	rm -rf experiments/results/$@
+	mkdir experiments/results/$@
+	cd runs/$@ && find . -path ./earlier -prune -o \( -name '*.png' -o -name '*.md' -o -name claims.csv \
+		-o -name runs.csv -o -name published_vs_measured.csv \) -print | tar cf - -T - | tar xf - -C ../../experiments/results/$@
