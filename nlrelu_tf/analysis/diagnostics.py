@@ -179,14 +179,21 @@ def _recording(model: keras.Model, tape: tf.GradientTape) -> Iterator[list[_Call
 
 
 def _sums(outputs: tf.Tensor, gradient: tf.Tensor | None) -> dict[str, tf.Tensor]:
-    values = tf.cast(tf.reshape(outputs, [-1, tf.shape(outputs)[-1]]), tf.float64)
-    squared_gradient = np.nan if gradient is None else tf.reduce_sum(tf.square(tf.cast(gradient, tf.float64)))
+    """One batch's totals in float64. Large tensors stay in float32, and are centred before they are squared."""
+    values = tf.cast(tf.reshape(outputs, [-1, tf.shape(outputs)[-1]]), tf.float32)
+    mean = tf.reduce_mean(values)
+    variance = tf.reduce_mean(tf.math.squared_difference(values, mean))
+    squared_gradient = np.nan if gradient is None else 2 * tf.nn.l2_loss(tf.cast(gradient, tf.float32))
+    active = tf.reduce_sum(tf.cast(tf.not_equal(values, 0), tf.int32), axis=0)
+    count, mean, variance, squared_gradient, active = (
+        tf.cast(value, tf.float64) for value in (tf.size(values), mean, variance, squared_gradient, active)
+    )
     return {
-        "count": tf.size(values, tf.int64),
-        "active": tf.math.count_nonzero(values, axis=0),
-        "sum": tf.reduce_sum(values),
-        "squares": tf.reduce_sum(tf.square(values)),
-        "squared_gradient": tf.convert_to_tensor(squared_gradient, tf.float64),
+        "count": count,
+        "active": active,
+        "sum": count * mean,
+        "squares": count * (variance + mean**2),
+        "squared_gradient": squared_gradient,
     }
 
 

@@ -52,15 +52,13 @@ class Study:
         self.folder = folder
         store = Store(folder)
         self.plan = store.read_plan()
-        self._results = {
-            key: result for key in {row["key"] for row in self.plan.rows} if (result := store.read_result(key))
-        }
+        rows, self._curves = [], []
+        for row in self.plan.rows:
+            if result := store.read_result(row["key"]):
+                rows.append({**row, "status": result.status, **result.values})
+                # Kept as lists, thousands of curves would have the garbage collector scan them again and again.
+                self._curves.append(np.array(result.curve, float).reshape(-1, len(CURVE_COLUMNS)))
         self._damaged = sorted(store.damaged.values())
-        rows = [
-            {**row, "status": result.status, **result.values}
-            for row in self.plan.rows
-            if (result := self._results.get(row["key"]))
-        ]
         self.pending = len(self.plan.rows) - len(rows)
         runs = pd.DataFrame(rows)
         planned = self.plan.rows[0] if self.plan.rows else ()
@@ -70,13 +68,10 @@ class Study:
     @cached_property
     def curves(self) -> pd.DataFrame:
         """A row per point of each run's learning curve, with the run's key and labels."""
-        points = [np.array(self._results[key].curve, float).reshape(-1, len(CURVE_COLUMNS)) for key in self.runs["key"]]
-        values = pd.DataFrame(np.concatenate([np.empty((0, len(CURVE_COLUMNS))), *points]), columns=CURVE_COLUMNS)
-        labels = self.runs[["key", "network", "activation", "variant", "learning_rate", "seed"]]
-        return pd.concat(
-            [labels.iloc[np.repeat(range(len(points)), [len(p) for p in points])].reset_index(drop=True), values],
-            axis=1,
-        )
+        points = np.concatenate([np.empty((0, len(CURVE_COLUMNS))), *self._curves])
+        owners = np.repeat(self.runs.index, [len(curve) for curve in self._curves])
+        labels = self.runs.loc[owners, ["key", "network", "activation", "variant", "learning_rate", "seed"]]
+        return labels.reset_index(drop=True).join(pd.DataFrame(points, columns=CURVE_COLUMNS))
 
     def summary(self) -> pd.DataFrame:
         """A row per activation and learning rate: seeds, failures, and the mean and deviation of each accuracy."""
@@ -96,7 +91,7 @@ class Study:
     def report(self) -> Path:
         """Writes `runs.csv`, `curves.csv`, `report.html`, and the tables and figures. Returns the report's path."""
         write_text(self.folder / "runs.csv", to_csv(self.runs))
-        write_text(self.folder / "curves.csv", to_csv(self.curves[["key", *CURVE_COLUMNS]].round(7)))
+        write_text(self.folder / "curves.csv", to_csv(self.curves[["key", *CURVE_COLUMNS]]))
         return self.document().write(self.folder)
 
     def __str__(self) -> str:

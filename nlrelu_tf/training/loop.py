@@ -106,7 +106,9 @@ def train_run(
     if paces:
         seconds, steps = zip(*paces, strict=True)
         facts["step_seconds"] = float(np.quantile(seconds, 0.5, weights=steps, method="inverted_cdf"))
-    return RunResult(status, {**metrics, **facts}, position.curve)
+    # float32 has no more digits than these, and curves are most of a record.
+    curve = [[step, *(float(f"{value:.6g}") for value in values)] for step, *values in position.curve]
+    return RunResult(status, {**metrics, **facts}, curve)
 
 
 def _resume(trainer: Trainer, checkpoint: Path | None) -> _Position | None:
