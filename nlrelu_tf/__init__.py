@@ -6,13 +6,13 @@ Importing the package registers the layer and the function with Keras. Everythin
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import keras
-
+_NEEDS_TENSORFLOW = "nlrelu_tf needs the TensorFlow backend of Keras: set KERAS_BACKEND=tensorflow before importing it."
+try:
+    import keras
+except ImportError as error:  # Keras was told to use a backend that isn't installed.
+    raise ImportError(f"{_NEEDS_TENSORFLOW} Importing Keras failed: {error}") from error
 if keras.backend.backend() != "tensorflow":
-    raise ImportError(
-        "nlrelu_tf needs the TensorFlow backend of Keras: set KERAS_BACKEND=tensorflow before importing Keras. "
-        f"Received: backend={keras.backend.backend()!r}"
-    )
+    raise ImportError(f"{_NEEDS_TENSORFLOW} Received: backend={keras.backend.backend()!r}")
 
 # These two hold the other layers that a saved model may contain.
 import nlrelu_tf.activations.prelu

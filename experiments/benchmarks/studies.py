@@ -2,7 +2,7 @@
 
     python -m experiments.benchmarks.studies [NETWORK ...] [--precision mixed_bfloat16]
 
-All networks take about half an hour on two cores. Each row is printed as Markdown once it is measured.
+All networks take about 40 minutes on two cores. Each row is printed as Markdown once it is measured.
 """
 
 import argparse

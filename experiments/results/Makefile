@@ -28,4 +28,4 @@ $(STUDIES):
 	rm -rf experiments/results/$@
 	mkdir experiments/results/$@
 	cd runs/$@ && find . -path ./earlier -prune -o \( -name '*.png' -o -name '*.md' -o -name claims.csv \
-		-o -name runs.csv -o -name published_vs_measured.csv \) -print | tar cf - -T - | tar xf - -C ../../experiments/results/$@
+		-o -size +1 \( -name runs.csv -o -name published_vs_measured.csv \) \) -print | tar cf - -T - | tar xf - -C ../../experiments/results/$@

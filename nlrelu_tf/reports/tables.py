@@ -22,7 +22,7 @@ def percent(mean: float, deviation: float = float("nan")) -> str:
 
 
 def points(difference: float) -> str:
-    return MISSING if pd.isna(difference) else f"{100 * difference:+.2f}"
+    return MISSING if pd.isna(difference) else f"{100 * difference:+z.2f}"
 
 
 def interval(low: float, high: float) -> str:
