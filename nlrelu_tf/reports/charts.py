@@ -52,7 +52,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Panel:
-    """`level` series are horizontal references; `marked` is an x to single out, and `shaded` a range of x."""
+    """`level` series are horizontal references; `marked` is an x to single out, and `shaded` a range on the x axis."""
 
     x_label: str
     y_label: str
@@ -162,9 +162,9 @@ def _draw_panel(axes: Axes, panel: Panel) -> dict[str, Any]:
     for level in panel.levels:
         colour, spread = colour_of(level.activation or ""), np.nan_to_num(level.spread)
         handles[level.label] = axes.axhline(level.y, color=colour, linestyle="--", linewidth=1.2)
-        axes.axhspan(level.y - spread, level.y + spread, color=colour, alpha=0.12, linewidth=0)
+        axes.axhspan(level.y - spread, level.y + spread, color=colour, alpha=0.08, linewidth=0)
     if panel.shaded:
-        handles["can't be told from the best"] = axes.axvspan(*panel.shaded, color="0.93", zorder=0)
+        handles["not clearly worse"] = axes.axvspan(*panel.shaded, ymax=0.025, color="0.55", linewidth=0)
     if panel.marked is not None:
         handles["best"] = axes.axvline(panel.marked, color="0.3", linestyle=":", linewidth=1.2)
     _label_axes(axes, panel)
