@@ -12,14 +12,12 @@ from nlrelu_tf.errors import InputError
 from nlrelu_tf.reports.tables import Table
 from nlrelu_tf.studies.dispatch import dispatching
 from nlrelu_tf.studies.hardware import Hardware, usable_cores, worker_memory
-from nlrelu_tf.studies.plan import PlannedRun
+from nlrelu_tf.studies.plan import PlannedRun, varied_settings
 from nlrelu_tf.studies.progress import duration
 from nlrelu_tf.studies.session import is_done
 from nlrelu_tf.studies.store import Store
 
 _TYPICAL_MULTIPLY_ADDS_PER_SECOND = 40e9
-_ALWAYS_LISTED = ("network", "dataset", "variant", "learning_rate", "seed", "steps", "done")
-_LISTED_IF_VARIED = ("positions", "hidden_layers", "initializer", "loss", "fold", "items")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +41,16 @@ class DryRun:
         left = int((~runs["done"]).sum()) if len(runs) else 0
         lines = [*self.notes, f"{len(runs)} run(s): {len(runs) - left} already stored, {left} to train."]
         if len(runs):
-            varied = [name for name in _LISTED_IF_VARIED if name in runs and runs[name].nunique() > 1]
-            cells = runs[[*_ALWAYS_LISTED[:-1], *varied, "done"]].astype(object).fillna("")
+            columns = dict.fromkeys(
+                [
+                    "network",
+                    "variant",
+                    *varied_settings(runs.astype(str).fillna("").to_dict("records")),
+                    "steps",
+                    "done",
+                ]
+            )
+            cells = runs[list(columns)].astype(object).fillna("")
             lines.insert(0, Table("runs", "Planned runs", cells).to_text() + "\n")
         if left:
             cost = (

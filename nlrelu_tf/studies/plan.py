@@ -13,6 +13,7 @@ from nlrelu_tf.training.spec import RunSpec
 
 # These say where a study runs, and not what it finds.
 _NOT_IN_COMMAND = ("verbose", "dry_run", "executor", "scheduler")
+_SETTINGS = ("network", "dataset", "positions", "hidden_layers", "initializer", "loss", "learning_rate", "fold", "seed")
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,11 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
+
+
+def varied_settings(rows: list[dict[str, Any]]) -> list[str]:
+    """The columns that, with the activation, tell these runs apart."""
+    return [name for name in _SETTINGS if len({row[name] for row in rows}) > 1]
 
 
 def repeat_command(verb: str, function: str, options: dict[str, Any], *words: str) -> str:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.studies.dispatch import Dispatcher, dispatching
 from nlrelu_tf.studies.hardware import Hardware
-from nlrelu_tf.studies.plan import Plan, PlannedRun
+from nlrelu_tf.studies.plan import Plan, PlannedRun, varied_settings
 from nlrelu_tf.studies.progress import Reporter, duration
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
@@ -53,6 +54,7 @@ class Session:
 
     def _train(self, runs: list[PlannedRun], keep_weights: bool) -> None:
         total, finished, done = sum(run.work for run in runs), 0, 0.0
+        varied = varied_settings(self._plan.rows)
 
         def show(running: list[PlannedRun]) -> None:
             partly = sum(run.work * self._dispatcher.steps_done(run) / (run.spec.steps + 1) for run in running)
@@ -65,7 +67,7 @@ class Session:
                     save_arrays(self.store.weights_path(run.spec.key), reply.weights)
                 self.store.write_result(run.row(), result)
                 finished, done = finished + 1, done + run.work
-                self._reporter.run_ended(f"[{finished}/{len(runs)}] {_describe(run, result)}")
+                self._reporter.run_ended(f"[{finished}/{len(runs)}] {_describe(run.row(), varied, result)}")
         finally:
             self._reporter.stop()
 
@@ -75,9 +77,8 @@ def is_done(store: Store, key: str) -> bool:
     return result is not None and result.status != "error"
 
 
-def _describe(run: PlannedRun, result: RunResult) -> str:
-    spec = run.spec
-    name = f"{spec.network.name}, {run.row()['variant']}, rate {spec.learning_rate:g}, seed {spec.seed}"
+def _describe(row: dict[str, Any], varied: list[str], result: RunResult) -> str:
+    name = ", ".join([row["variant"], *(f"{column.replace('_', ' ')} {row[column]}" for column in varied)])
     if result.status == "error":
         return f"{name}: error: {result.values['error']}"
     return f"{name}: {result.status} in {duration(result.values['seconds'])}"
