@@ -61,7 +61,8 @@ def tune_keras(workload: Workload, known: Setting | None) -> tuple[Setting, floa
     """The best of oneDNN, XLA and steps_per_execution, with its seconds a step and its compile time."""
     if known:
         with keras_process(known[0], CORES) as process:
-            return known, *process.submit(plain_keras.time_fit, workload, *known[1:], math.inf).result()
+            step, compiling = process.submit(plain_keras.time_fit, workload, *known[1:], math.inf).result()
+        return known, step, compiling
     # Steps that take milliseconds gain from sharing a call; in slower ones a loop only hinders XLA.
     plain, compiled = ((100, 1000), (100, 1000)) if workload.steps >= 1000 else ((workload.steps,), (1,))
     results: dict[Setting, tuple[float, float]] = {}

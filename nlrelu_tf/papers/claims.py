@@ -1,6 +1,6 @@
 """Ways to judge a paper's claim from runs. Each rests on differences paired by seed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from nlrelu_tf.analysis import statistics
 from nlrelu_tf.papers.protocol import Finding
 from nlrelu_tf.papers.published import in_run_terms, published
-from nlrelu_tf.reports.tables import interval, points
+from nlrelu_tf.reports.tables import points
 
 NOT_RUN = Finding("not run")
 _CELL = ["paper_dataset", "network", "learning_rate"]
@@ -28,9 +28,10 @@ def _nlrelu_minus_relu(runs: pd.DataFrame, metric: str, cell: Sequence[str] = tu
     return (scores["nlrelu"] - scores["relu"]).dropna().unstack(list(cell)).dropna()
 
 
-def _in_points(test: statistics.Difference) -> str:
-    bounds = f", 95% interval {interval(test.low, test.high)}" if test.seeds >= statistics.FEWEST_SEEDS else ""
-    return f"{points(test.mean)} points{bounds}, {test.seeds} seed(s)"
+def _evidence(test: statistics.Difference, show: Callable[[float], str] = points, unit: str = " points") -> str:
+    if test.seeds < statistics.FEWEST_SEEDS:
+        return f"{show(test.mean)}{unit}, from {test.seeds} seed(s): too few to judge"
+    return f"{show(test.mean)}{unit}, 95% interval [{show(test.low)}, {show(test.high)}], {test.seeds} seeds"
 
 
 def gain(runs: pd.DataFrame) -> Finding:
@@ -47,7 +48,7 @@ def gain(runs: pd.DataFrame) -> Finding:
     networks = ", ".join(cell[1] for cell in cells)
     return Finding(
         _status(test.low > 0, test.high < target),
-        f"{_in_points(test)}, on {networks}, where the paper has {points(target)}.",
+        f"On {networks}: {_evidence(test)}. The paper has {points(target)}.",
     )
 
 
@@ -69,8 +70,7 @@ def lower_with_nlrelu(runs: pd.DataFrame, metric: str) -> Finding:
     if differences.empty:
         return NOT_RUN
     test = statistics.mean_difference(differences.mean(axis=1))
-    bounds = f", 95% interval [{test.low:+.3g}, {test.high:+.3g}]" if test.seeds >= statistics.FEWEST_SEEDS else ""
-    evidence = f"NLReLU minus ReLU: {test.mean:+.3g}{bounds}, {test.seeds} seed(s), {differences.shape[1]} setting(s)."
+    evidence = f"NLReLU minus ReLU over {differences.shape[1]} setting(s): {_evidence(test, '{:+.3g}'.format, '')}."
     return Finding(_status(test.high < 0, test.low > 0), evidence)
 
 
@@ -85,10 +85,8 @@ def ahead(runs: pd.DataFrame, by: str, leaders: Collection[str], others: Collect
     weakest = table.sort_values("difference").iloc[0]
     test = statistics.Difference(*weakest[["difference", "ci_low", "ci_high", "p_value", "seeds"]])
     wins = table["verdict"] == "better"
-    evidence = (
-        f"Clearly ahead in {wins.sum()} of {len(table)} comparisons. "
-        f"The weakest, {weakest.activation} against {weakest.baseline}: {_in_points(test)}."
-    )
+    tally = f"Clearly ahead in {wins.sum()} of {len(table)}. " if test.seeds >= statistics.FEWEST_SEEDS else ""
+    evidence = f"{tally}The weakest comparison, {weakest.activation} against {weakest.baseline}: {_evidence(test)}."
     return Finding(_status(wins.all(), (table["verdict"] == "worse").any()), evidence)
 
 
@@ -116,11 +114,5 @@ def depth_helps(runs: pd.DataFrame) -> Finding:
     if scores.empty or scores.shape[1] < 2:
         return NOT_RUN
     test = statistics.mean_difference(pd.Series(np.polyfit(scores.columns.astype(float), scores.to_numpy().T, 1)[0]))
-    bounds = (
-        f", 95% interval [{100 * test.low:+.3f}, {100 * test.high:+.3f}]"
-        if test.seeds >= statistics.FEWEST_SEEDS
-        else ""
-    )
-    return Finding(
-        _status(test.low > 0, test.high < 0), f"{100 * test.mean:+.3f} points a layer{bounds}, {test.seeds} seed(s)."
-    )
+    evidence = _evidence(test, lambda slope: f"{100 * slope:+.3f}", " points a layer")
+    return Finding(_status(test.low > 0, test.high < 0), f"{evidence}.")

@@ -179,9 +179,11 @@ def _label_axes(axes: Axes, panel: Panel) -> None:
     axes.set_axisbelow(True)
     axes.ticklabel_format(useOffset=False)
     xs, ys = (np.concatenate([[], *(np.asarray(getattr(line, name), float) for line in panel.series)]) for name in "xy")
-    if panel.log_y and (ys > 0).any():
+    span = np.nanmax(ys) / ys[ys > 0].min() if (ys > 0).any() else 0
+    # Over a narrow range a logarithmic axis has too few ticks to read.
+    if panel.log_y and span > 4:
         axes.set_yscale("log")
-        if np.nanmax(ys) < 20 * np.nanmin(ys[ys > 0]):
+        if span < 30:
             axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter(ticker.NullFormatter())
