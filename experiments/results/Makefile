@@ -11,7 +11,6 @@ LENET_TENTH := --networks lenet5 --fraction 0.1 --seeds 3
 TABLE1_FULL := reproduce liu2019 table1 --activations nlrelu,relu --learning-rates 1e-4
 
 pedamonti2018 := reproduce pedamonti2018
-pedamonti2018-shallow := reproduce pedamonti2018 table1 table2 table3 table4 figure1 figure2 figure3 figure4 --seeds 3
 liu2019-figures := reproduce liu2019 figure1 figure2 figure3
 liu2019-lenet5 := $(TABLE1_FULL) --networks lenet5 --seeds 3
 liu2019-simplecnn := $(TABLE1_FULL) --networks simplecnn --seeds 1
@@ -19,7 +18,7 @@ liu2019-lenet5-tenth := reproduce liu2019 table1 $(LENET_TENTH)
 liu2019-loss-check := reproduce liu2019 loss-check --activations nlrelu,relu $(LENET_TENTH)
 beta-lenet5 := tune --network lenet5 --dataset mnist --steps 1200 --learning-rate 1e-4 --seeds 3
 
-STUDIES := pedamonti2018 pedamonti2018-shallow liu2019-figures liu2019-lenet5 liu2019-simplecnn \
+STUDIES := pedamonti2018 liu2019-figures liu2019-lenet5 liu2019-simplecnn \
 	liu2019-lenet5-tenth liu2019-loss-check beta-lenet5
 
 .PHONY: $(STUDIES)
