@@ -21,6 +21,7 @@ from nlrelu_tf.errors import InputError
 from nlrelu_tf.studies.hardware import Hardware, Seat, local_seats, usable_cores, worker_memory
 from nlrelu_tf.studies.plan import PlannedRun
 from nlrelu_tf.studies.worker import Devices, Job, Reply, release_memory, run_job
+from nlrelu_tf.training.strategies import reusable
 
 _CONNECT_SECONDS, _FIRST_WORKER_SECONDS = 10, 60
 # A step frees and takes the same large buffers. Kept, and on huge pages, they cost no page faults.
@@ -114,7 +115,7 @@ class StrategyPool(Pool):
     """A thread of the caller's process, which is the only place where a strategy object works."""
 
     def __init__(self, strategy: Any):
-        self._strategy = strategy
+        self._strategy = reusable(strategy)
         super().__init__(
             [Lane(ThreadPoolExecutor(1), Devices())], f"{strategy.num_replicas_in_sync} replica(s) in this process"
         )

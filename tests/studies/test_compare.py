@@ -105,10 +105,11 @@ def test_a_dry_run_writes_nothing_and_knows_what_is_done(compare, trained):
     assert "2 already stored, 4 to train" in str(plan)
 
 
-def test_a_strategy_object(blobs):
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-    run = nl.train("mlp", blobs, steps=20, strategy=strategy).runs.iloc[0]
-    assert (run["status"], run["replicas"]) == ("ok", 2)
+def test_a_new_strategy_object_for_each_study(blobs):
+    for depth in (1, 2):
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        run = nl.train("mlp", blobs, steps=20, hidden_layers=depth, strategy=strategy).runs.iloc[0]
+        assert (run["status"], run["replicas"]) == ("ok", 2)
 
 
 def test_a_saved_model_takes_raw_input_and_scores_what_the_study_did(blobs, here, trained):
