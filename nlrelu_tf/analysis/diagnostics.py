@@ -75,10 +75,10 @@ def diagnose(model: keras.Model, x: Any, y: Any = None, *, batch_size: int = 128
     are_probabilities = y is not None and is_graph(model) and outputs_probabilities(model)
     calls: list[_Call] = []
 
-    def measure(inputs: Any, labels: tf.Tensor) -> list[dict[str, tf.Tensor]]:
+    def measure(inputs: Any, batch_labels: tf.Tensor) -> list[dict[str, tf.Tensor]]:
         with tf.GradientTape() as tape, _recording(model, tape) as recorded:
             outputs = call_in_graph(model, prepare(inputs))
-            loss = None if y is None else _loss(outputs, labels, are_probabilities, y)
+            loss = None if y is None else _loss(outputs, batch_labels, are_probabilities, labels)
         heads = [final_operation(output) for output in outputs]
         calls[:] = [call for call in recorded if final_operation(call.outputs) not in heads]
         gradients = [None] * len(calls) if loss is None else tape.gradient(loss, [call.inputs for call in calls])
@@ -123,11 +123,10 @@ def _read_labels(y: Any, count: int) -> np.ndarray:
     return (np.unique(labels, return_inverse=True)[1] if labels.dtype.kind == "U" else labels).astype(np.int32)
 
 
-def _loss(outputs: list[tf.Tensor], labels: tf.Tensor, are_probabilities: bool, y: Any) -> tf.Tensor:
+def _loss(outputs: list[tf.Tensor], labels: tf.Tensor, are_probabilities: bool, numbers: np.ndarray) -> tf.Tensor:
     if len(outputs) != 1 or outputs[0].shape.rank > 2:
         raise InputError("Gradients need a classifier with one output and one label per example. Leave y out.")
     logits = to_logits(outputs[0], are_probabilities)
-    numbers = _read_labels(y, len(y))
     if numbers.min() < 0 or numbers.max() >= logits.shape[1]:
         raise InputError(
             f"y runs from {numbers.min()} to {numbers.max()}, but the model has classes 0 to {logits.shape[1] - 1}."

@@ -26,10 +26,9 @@ class Trainer:
 
     Args:
         strategy: Spreads each batch over its replicas. By default there is one device.
-        shortcuts: Whether a single CPU may compute layers in cheaper ways, under XLA where that suits the model.
     """
 
-    def __init__(self, spec: RunSpec, dataset: Dataset, strategy: Any = None, shortcuts: bool = True):
+    def __init__(self, spec: RunSpec, dataset: Dataset, strategy: Any = None):
         self.spec, self.dataset = spec, dataset
         self.strategy = strategy or tf.distribute.get_strategy()
         self.feed = Feed.of(spec.network, dataset)
@@ -47,7 +46,7 @@ class Trainer:
             self._x, self._y = tf.constant(dataset.x), tf.constant(dataset.y)
         largest = Size.of(self.model, self.feed.input_shape).largest_activation
         self._evaluation_batch = min(max(spec.batch_size, _EVALUATION_FLOATS // largest), _LARGEST_EVALUATION_BATCH)
-        self._shortcuts = shortcuts and strategy is None and not tf.config.list_logical_devices("GPU")
+        self._shortcuts = strategy is None and not tf.config.list_logical_devices("GPU")
         self._is_fresh = True
         self._compile(fused=self._shortcuts and spec.precision == "float32")
 
