@@ -106,8 +106,8 @@ def reproduce(
     notes += dict.fromkeys(note for material in materials.values() for note in material.dataset.notes)
     if running.dry_run:
         return plan_only(folder, runs, running.hardware, notes)
-    if runs:
-        Reporter(running.verbose).say(rough_cost(folder, runs))
+    if cost := rough_cost(folder, runs):
+        Reporter(running.verbose).say(cost)
     plan = Plan(
         "reproduce",
         source.citation,

@@ -29,9 +29,9 @@ class Dispatcher:
     def pool(self) -> Pool:
         return open_pool(*self._arguments)
 
-    def steps_done(self, run: PlannedRun) -> int:
+    def steps_done(self, run: PlannedRun) -> float:
         try:
-            return int((self.scratch / run.spec.key).read_text())
+            return float((self.scratch / run.spec.key).read_text())
         except (OSError, ValueError):
             return 0
 

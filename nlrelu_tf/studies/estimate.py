@@ -12,9 +12,9 @@ from nlrelu_tf.errors import InputError
 from nlrelu_tf.reports.tables import Table
 from nlrelu_tf.studies.dispatch import dispatching
 from nlrelu_tf.studies.hardware import Hardware, usable_cores, worker_memory
-from nlrelu_tf.studies.plan import PlannedRun, varied_settings
+from nlrelu_tf.studies.plan import PlannedRun, distinct, varied_settings
 from nlrelu_tf.studies.progress import duration
-from nlrelu_tf.studies.session import is_done
+from nlrelu_tf.studies.session import is_done, work_saved
 from nlrelu_tf.studies.store import Store
 
 _TYPICAL_MULTIPLY_ADDS_PER_SECOND = 40e9
@@ -62,11 +62,16 @@ class DryRun:
     __repr__ = __str__
 
 
-def rough_cost(folder: Path, runs: Sequence[PlannedRun]) -> str:
-    """An instant estimate for the runs that aren't stored, from their arithmetic."""
-    store = Store(folder)
-    left = [run for key, run in {run.spec.key: run for run in runs}.items() if not is_done(store, key)]
-    seconds, cores = sum(run.work for run in left) / _TYPICAL_MULTIPLY_ADDS_PER_SECOND, len(usable_cores())
+def _work_left(store: Store, runs: Sequence[PlannedRun]) -> dict[PlannedRun, float]:
+    return {run: run.work - work_saved(store, run) for run in distinct(runs) if not is_done(store, run.spec.key)}
+
+
+def rough_cost(folder: Path, runs: Sequence[PlannedRun]) -> str | None:
+    """An instant estimate for the runs that aren't stored, if there are any, from their arithmetic."""
+    left = _work_left(Store(folder), runs)
+    if not left:
+        return None
+    seconds, cores = sum(left.values()) / _TYPICAL_MULTIPLY_ADDS_PER_SECOND, len(usable_cores())
     return (
         f"Estimated cost: {len(left):,} run(s) of {sum(run.spec.steps for run in left):,} steps in all, roughly "
         f"{duration(seconds / cores)} on {cores} CPU core(s). --dry-run measures it on your hardware."
@@ -75,11 +80,9 @@ def rough_cost(folder: Path, runs: Sequence[PlannedRun]) -> str:
 
 def plan_only(folder: Path, runs: Sequence[PlannedRun], hardware: Hardware, notes: Sequence[str] = ()) -> DryRun:
     """Times a few steps of the smallest network of each family, and scales by arithmetic to the others."""
-    store = Store(folder)
-    unique = list({run.spec.key: run for run in runs}.values())
-    done = [is_done(store, run.spec.key) for run in unique]
-    table = pd.DataFrame([run.row() for run in unique]).assign(done=done)
-    left = [run for run, stored in zip(unique, done, strict=True) if not stored]
+    store, unique = Store(folder), distinct(runs)
+    left = _work_left(store, unique)
+    table = pd.DataFrame([run.row() for run in unique]).assign(done=[run not in left for run in unique])
     if not left:
         return DryRun(table, 0.0, 0, "", notes)
 
@@ -96,14 +99,14 @@ def plan_only(folder: Path, runs: Sequence[PlannedRun], hardware: Hardware, note
             raise InputError(f"A trial step failed: {values['error']}")
 
     times, programs = [], set()
-    for run in left:
+    for run, work in left.items():
         probe, values = probes[family(run)], measured[family(run)]
-        seconds = values["step_seconds"] * run.work / probe.step_work
+        seconds = values["step_seconds"] * work / probe.step_work
         if run.spec.program not in programs:
             programs.add(run.spec.program)
             seconds += values["compile_seconds"] * run.size.activations / probe.size.activations
         times.append(seconds)
     rounds = math.ceil(len(times) / lanes)
     seconds = max(max(times), sum(times) / len(times) * rounds)
-    memory = max(worker_memory(left), *(values["memory"] for values in measured.values()))
+    memory = max(worker_memory(list(left)), *(values["memory"] for values in measured.values()))
     return DryRun(table, seconds, memory, workers, notes)

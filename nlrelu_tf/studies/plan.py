@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.networks.size import Size, measure_network
 from nlrelu_tf.training.feed import Feed
+from nlrelu_tf.training.loop import steps_worth
 from nlrelu_tf.training.spec import RunSpec
 
 # These say where a study runs, and not what it finds.
@@ -62,7 +64,7 @@ class PlannedRun:
     def work(self) -> float:
         """The whole run's multiply-adds, with the final evaluation."""
         dataset = self.material.dataset
-        return self.step_work * (self.spec.steps + (len(dataset.y) + len(dataset.y_test)) / (3 * self.batch_size))
+        return self.step_work * (self.spec.steps + steps_worth(len(dataset.y) + len(dataset.y_test), self.batch_size))
 
     def row(self) -> dict[str, Any]:
         spec, dataset = self.spec, self.material.dataset
@@ -101,6 +103,11 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
+
+
+def distinct(runs: Iterable[PlannedRun]) -> list[PlannedRun]:
+    """One run for each key."""
+    return list({run.spec.key: run for run in runs}.values())
 
 
 def varied_settings(rows: list[dict[str, Any]]) -> list[str]:

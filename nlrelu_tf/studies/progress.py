@@ -44,7 +44,7 @@ class Reporter:
         if not self._verbose:
             return
         now = time.monotonic()
-        # The pace counts from the first steps, since start-up and resumed steps say nothing about it.
+        # The pace counts from the first steps, since start-up says nothing about it.
         self._first = self._first or ((now, share) if share > 0 else None)
         text = f"{finished}/{total} runs, {self.time_left(share)}"
         if self._console.is_jupyter:

@@ -9,10 +9,11 @@ from typing import Any
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.studies.dispatch import Dispatcher, dispatching
 from nlrelu_tf.studies.hardware import Hardware
-from nlrelu_tf.studies.plan import Plan, PlannedRun, varied_settings
+from nlrelu_tf.studies.plan import Plan, PlannedRun, distinct, varied_settings
 from nlrelu_tf.studies.progress import Reporter, duration
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
+from nlrelu_tf.training.loop import steps_saved
 from nlrelu_tf.training.spec import RunResult
 
 MOST_RUNS = 100_000
@@ -31,8 +32,8 @@ class Session:
 
     def run(self, runs: Sequence[PlannedRun], keep_weights: bool = False) -> None:
         """Adds runs to the plan, and trains those that have no usable record."""
-        unique = {run.spec.key: run for run in runs}
-        missing = [run for key, run in unique.items() if not self._is_done(key, keep_weights)]
+        unique = distinct(runs)
+        missing = [run for run in unique if not self._is_done(run.spec.key, keep_weights)]
         # Opening the pool refuses a study that can't run here, before anything in the folder changes.
         workers = f" on {self._dispatcher.pool.description}" if missing else ""
         is_first = not self._plan.rows
@@ -53,11 +54,13 @@ class Session:
         return is_done(self.store, key) and (not with_weights or load_arrays(self.store.weights_path(key)) is not None)
 
     def _train(self, runs: list[PlannedRun], keep_weights: bool) -> None:
-        total, finished, done = sum(run.work for run in runs), 0, 0.0
+        saved = {run: work_saved(self.store, run) for run in runs}
+        # A run may be saved at its very end, which leaves no work to share out.
+        total, finished, done = max(sum(run.work - saved[run] for run in runs), 1), 0, 0.0
         varied = varied_settings(self._plan.rows)
 
         def show(running: list[PlannedRun]) -> None:
-            partly = sum(run.work * self._dispatcher.steps_done(run) / (run.spec.steps + 1) for run in running)
+            partly = sum(max(run.step_work * self._dispatcher.steps_done(run) - saved[run], 0) for run in running)
             self._reporter.update(1 if finished == len(runs) else (done + partly) / total, finished, len(runs))
 
         ended = self._dispatcher.dispatch(runs, self.store.checkpoint_path, show, return_weights=keep_weights)
@@ -66,7 +69,7 @@ class Session:
                 if reply.weights is not None:
                     save_arrays(self.store.weights_path(run.spec.key), reply.weights)
                 self.store.write_result(run.row(), result)
-                finished, done = finished + 1, done + run.work
+                finished, done = finished + 1, done + run.work - saved[run]
                 self._reporter.run_ended(f"[{finished}/{len(runs)}] {_describe(run.row(), varied, result)}")
         finally:
             self._reporter.stop()
@@ -75,6 +78,11 @@ class Session:
 def is_done(store: Store, key: str) -> bool:
     result = store.read_result(key)
     return result is not None and result.status != "error"
+
+
+def work_saved(store: Store, run: PlannedRun) -> float:
+    """The part of an unfinished run's work that its checkpoint holds."""
+    return run.step_work * steps_saved(store.checkpoint_path(run.spec.key), run.batch_size)
 
 
 def _describe(row: dict[str, Any], varied: list[str], result: RunResult) -> str:
@@ -90,7 +98,7 @@ def open_session(
 ) -> Iterator[Session]:
     """`runs` stand for the whole study, of which `at_once` (by default all) could train at the same time."""
     reporter, store = Reporter(verbose), Store(folder)
-    at_once = at_once or len({run.spec.key for run in runs})
+    at_once = at_once or len(distinct(runs))
     try:
         with store.locked(), dispatching(hardware, runs, at_once) as dispatcher:
             for note in plan.notes:

@@ -143,14 +143,14 @@ def _run(job: Job, dataset: Dataset | None, strategy: Any) -> Reply:
     checkpoint = job.checkpoint if nearby else Path.home() / ".cache" / "nlrelu-tf" / job.checkpoint.name
     reported_at = 0.0
 
-    def report(step: int) -> None:
+    def report(steps: float) -> None:
         nonlocal reported_at
         if nearby and time.perf_counter() - reported_at > 0.2:
             reported_at = time.perf_counter()
             if not job.scratch.is_dir():
                 raise InterruptedError("The study was stopped.")
             with contextlib.suppress(OSError):
-                (job.scratch / spec.key).write_text(str(step))
+                (job.scratch / spec.key).write_text(str(steps))
 
     interval = float(os.environ.get("NLRELU_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
     result = train_run(trainer, spec, checkpoint, report, interval)

@@ -1,15 +1,16 @@
 """The training loop: one RunSpec in, one RunResult out."""
 
 import contextlib
+import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
+from nlrelu_tf.training.checkpoints import load_arrays, load_facts, save_arrays
 from nlrelu_tf.training.spec import METRICS, RunResult, RunSpec
 from nlrelu_tf.training.step import Progress
 from nlrelu_tf.training.trainer import Trainer
@@ -20,6 +21,9 @@ _FEWEST_CURVE_POINTS, _MOST_CURVE_POINTS = 10, 50
 # A curve validates on one example for every five trained on, which adds under a tenth to a run.
 _TRAINED_PER_VALIDATED = 5
 _FEWEST_VALIDATED = 200
+
+# By name: inputs, labels, and the indices of the split's examples in them.
+_Splits = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
 class Batches:
@@ -44,56 +48,61 @@ class Batches:
 
 @dataclass
 class _Position:
-    """The part of a run's state that lives in Python."""
+    """The part of a run's state that lives in Python. `totals` sums each metric over the examples `evaluated`."""
 
     progress: Progress
     step: int = 0
     examples_since_point: int = 0
     seconds: float = 0.0
     curve: list[list[float]] = field(default_factory=list)
+    evaluated: int = 0
+    totals: dict[str, float] = field(default_factory=lambda: dict.fromkeys(METRICS, 0.0))
+
+    def steps_done(self, batch_size: int) -> float:
+        return self.step + steps_worth(self.evaluated, batch_size)
+
+
+def steps_worth(evaluated: int, batch_size: int) -> float:
+    """What evaluating some examples costs, in training steps. A step is about three forward passes."""
+    return evaluated / (3 * batch_size)
+
+
+def steps_saved(checkpoint: Path, batch_size: int) -> float:
+    """How far a checkpoint has come, as `train_run` counts progress."""
+    facts = load_facts(checkpoint)
+    return 0.0 if facts is None else _Position(**facts).steps_done(batch_size)
 
 
 def train_run(
     trainer: Trainer,
     spec: RunSpec,
     checkpoint: Path | None = None,
-    on_step: Callable[[int], object] = lambda step: None,
+    on_progress: Callable[[float], object] = lambda steps: None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> RunResult:
-    """Trains one run, from `checkpoint` if it holds one. An interruption doesn't change the result."""
+    """Trains and evaluates one run, from `checkpoint` if it holds one. An interruption doesn't change the result.
+
+    `on_progress` gets the steps trained, plus the `steps_worth` of the final evaluation so far.
+    """
     began = time.perf_counter()
-    dataset = trainer.dataset
-    training, validation = dataset.partition(spec.folds, spec.fold)
+    data = trainer.dataset
+    training, validation = data.partition(spec.folds, spec.fold)
+    splits = {
+        "train": (data.x, data.y, training),
+        "val": (data.x, data.y, validation),
+        "test": (data.x_test, data.y_test, np.arange(len(data.y_test))),
+    }
     batches = Batches(training, spec.batch_size, spec.seed)
     trainer.start(spec, batches.at(0)[0])
     position = _resume(trainer, checkpoint) or _Position(Progress(seed=spec.seed))
     began -= position.seconds
-    count = min(max(spec.steps // batches.per_epoch, _FEWEST_CURVE_POINTS), _MOST_CURVE_POINTS, spec.steps)
-    points = [spec.steps * number // count for number in range(1, count + 1)]
-    sample_size = max(_FEWEST_VALIDATED, points[0] * batches.size // _TRAINED_PER_VALIDATED)
-    sample = np.sort(np.random.default_rng(0).permutation(validation)[:sample_size])
 
-    steps_per_call, saved_at, paces = 1, time.perf_counter(), []
-    while position.step < spec.steps and math.isfinite(position.progress.loss_sum):
-        rows, row = batches.at(position.step)
-        point = points[len(position.curve)]
-        called_at = time.perf_counter()
-        stop = min(len(rows), row + steps_per_call, row + point - position.step)
-        reached, position.progress = trainer.train(rows, row, stop, position.progress)
-        paces.append(((time.perf_counter() - called_at) / (reached - row), reached - row))
-        steps_per_call = max(1, int(_CALL_SECONDS / paces[-1][0]))
-        position.step += reached - row
-        position.examples_since_point += (reached - row) * rows.shape[1]
-        if position.step == point:
-            running = np.array(position.progress[:2]) / position.examples_since_point
-            validated = trainer.evaluate(dataset.x, dataset.y, sample)
-            position.curve.append([point, point / batches.per_epoch, *running.tolist(), *validated])
-            if math.isfinite(position.progress.loss_sum):
-                position.progress, position.examples_since_point = (
-                    position.progress._replace(loss_sum=0.0, correct=0),
-                    0,
-                )
-        on_step(position.step)
+    paces: list[tuple[float, int]] = []
+    saved_at = time.perf_counter()
+    for _ in itertools.chain(
+        _train(trainer, batches, validation, position, paces), _evaluate(trainer, splits, position)
+    ):
+        on_progress(position.steps_done(batches.size))
         position.seconds = time.perf_counter() - began
         if checkpoint and time.perf_counter() - saved_at >= checkpoint_seconds:
             # A run that can't be checkpointed is still worth finishing.
@@ -101,7 +110,7 @@ def train_run(
                 save_arrays(checkpoint, [variable.numpy() for variable in trainer.variables], asdict(position))
             saved_at = time.perf_counter()
 
-    status, metrics = _judge(trainer, training, validation, math.isfinite(position.progress.loss_sum))
+    status, metrics = _judge(position, splits, data.num_classes)
     facts = {"steps_trained": position.step, "seconds": time.perf_counter() - began}
     if paces:
         seconds, steps = zip(*paces, strict=True)
@@ -121,23 +130,68 @@ def _resume(trainer: Trainer, checkpoint: Path | None) -> _Position | None:
     return _Position(**{**saved[1], "progress": Progress(*saved[1]["progress"])})
 
 
-def _judge(
-    trainer: Trainer, training: np.ndarray, validation: np.ndarray, finite: bool
-) -> tuple[str, dict[str, float]]:
-    """The status, and the metrics of the final weights."""
-    data = trainer.dataset
+def _train(
+    trainer: Trainer, batches: Batches, validation: np.ndarray, position: _Position, paces: list[tuple[float, int]]
+) -> Iterator[None]:
+    """Advances `position` by about a second at a time, and notes each call's seconds a step and steps in `paces`."""
+    steps, data = trainer.spec.steps, trainer.dataset
+    count = min(max(steps // batches.per_epoch, _FEWEST_CURVE_POINTS), _MOST_CURVE_POINTS, steps)
+    points = [steps * number // count for number in range(1, count + 1)]
+    sample_size = max(_FEWEST_VALIDATED, points[0] * batches.size // _TRAINED_PER_VALIDATED)
+    sample = np.sort(np.random.default_rng(0).permutation(validation)[:sample_size])
+
+    steps_per_call = 1
+    while position.step < steps and math.isfinite(position.progress.loss_sum):
+        rows, row = batches.at(position.step)
+        point = points[len(position.curve)]
+        called_at = time.perf_counter()
+        stop = min(len(rows), row + steps_per_call, row + point - position.step)
+        reached, position.progress = trainer.train(rows, row, stop, position.progress)
+        paces.append(((time.perf_counter() - called_at) / (reached - row), reached - row))
+        steps_per_call = max(1, int(_CALL_SECONDS / paces[-1][0]))
+        position.step += reached - row
+        position.examples_since_point += (reached - row) * rows.shape[1]
+        if position.step == point:
+            running = [total / position.examples_since_point for total in position.progress[:2]]
+            validated = [_mean(total, sample) for total in trainer.evaluate(data.x, data.y, sample)]
+            position.curve.append([point, point / batches.per_epoch, *running, *validated])
+            if math.isfinite(position.progress.loss_sum):
+                position.progress = position.progress._replace(loss_sum=0.0, correct=0)
+                position.examples_since_point = 0
+        yield
+
+
+def _evaluate(trainer: Trainer, splits: _Splits, position: _Position) -> Iterator[None]:
+    """Advances `position` a batch at a time, since a large network takes minutes over all the data."""
     # Fused kernels can turn NaN into 0, so a finite loss doesn't prove finite weights.
-    if finite and all(np.isfinite(weight.numpy()).all() for weight in trainer.model.trainable_weights):
-        splits = (
-            (data.x, data.y, training),
-            (data.x, data.y, validation),
-            (data.x_test, data.y_test, np.arange(len(data.y_test))),
-        )
-        metrics = dict(zip(METRICS, (value for split in splits for value in trainer.evaluate(*split)), strict=True))
-        if math.isfinite(metrics["train_loss"]):
-            majority = np.bincount(data.y[training]).max() / len(training)
-            margin = min(0.02, 0.2 * majority, 0.2 * (1 - majority))
-            return "ok" if metrics["train_accuracy"] > majority + margin else "not_converged", metrics
-    chance = 1 / data.num_classes
-    metrics = {name: chance if name.endswith("accuracy") else math.nan for name in METRICS}
-    return "diverged", metrics if len(validation) else {**metrics, "val_accuracy": math.nan}
+    weights = (weight.numpy() for weight in trainer.model.trainable_weights)
+    if not math.isfinite(position.progress.loss_sum) or not all(np.isfinite(weight).all() for weight in weights):
+        return
+    passed = 0
+    for split, (x, y, indices) in splits.items():
+        for start in range(0, len(indices), trainer.evaluation_batch):
+            batch = indices[start : start + trainer.evaluation_batch]
+            passed += len(batch)
+            if passed > position.evaluated:
+                loss, hits = trainer.evaluate(x, y, batch)
+                position.totals[f"{split}_loss"] += loss
+                position.totals[f"{split}_accuracy"] += hits
+                position.evaluated = passed
+                yield
+
+
+def _judge(position: _Position, splits: _Splits, num_classes: int) -> tuple[str, dict[str, float]]:
+    """The status, and the metrics of the final weights."""
+    examples = {name: splits[name.partition("_")[0]][2] for name in METRICS}
+    if not position.evaluated or not math.isfinite(position.totals["train_loss"]):
+        scored = [name for name in METRICS if name.endswith("accuracy") and len(examples[name])]
+        return "diverged", dict.fromkeys(METRICS, math.nan) | dict.fromkeys(scored, 1 / num_classes)
+    metrics = {name: _mean(position.totals[name], examples[name]) for name in METRICS}
+    _, y, training = splits["train"]
+    majority = np.bincount(y[training]).max() / len(training)
+    margin = min(0.02, 0.2 * majority, 0.2 * (1 - majority))
+    return "ok" if metrics["train_accuracy"] > majority + margin else "not_converged", metrics
+
+
+def _mean(total: float, examples: np.ndarray) -> float:
+    return total / len(examples) if len(examples) else math.nan

@@ -45,7 +45,8 @@ class Trainer:
         with tf.device("CPU:0"):
             self._x, self._y = tf.constant(dataset.x), tf.constant(dataset.y)
         largest = Size.of(self.model, self.feed.input_shape).largest_activation
-        self._evaluation_batch = min(max(spec.batch_size, _EVALUATION_FLOATS // largest), _LARGEST_EVALUATION_BATCH)
+        roomy = max(spec.batch_size, _EVALUATION_FLOATS // largest)
+        self.evaluation_batch = min(roomy, _LARGEST_EVALUATION_BATCH, len(dataset.y))
         self._shortcuts = strategy is None and not tf.config.list_logical_devices("GPU")
         self._is_fresh = True
         self._compile(fused=self._shortcuts and spec.precision == "float32")
@@ -121,16 +122,16 @@ class Trainer:
         with self._step.with_beta(beta), self._step.working_copies():
             return tf.while_loop(unfinished, take_step, (start, progress), parallel_iterations=1)
 
-    def evaluate(self, x: np.ndarray, y: np.ndarray, indices: np.ndarray) -> tuple[float, float]:
-        """The loss and accuracy on some examples, in inference mode."""
+    def evaluate(self, x: np.ndarray, y: np.ndarray, indices: np.ndarray) -> tuple[float, int]:
+        """The summed loss of some examples, and how many are classified right, in inference mode."""
         if not len(indices):
-            return np.nan, np.nan
-        size = min(self._evaluation_batch, len(self.dataset.y))
+            return 0.0, 0
+        size = self.evaluation_batch
         # Filling the last batch with repeats keeps one shape, and so one compilation.
         batches = np.resize(indices, (-(-len(indices) // size), size))
         results = [self._evaluate(tf.constant(x[batch]), tf.constant(y[batch]), self._beta) for batch in batches]
         losses, hits = (np.concatenate(part)[: len(indices)] for part in zip(*results, strict=True))
-        return float(losses.mean(dtype=np.float64)), float(hits.mean())
+        return float(losses.sum(dtype=np.float64)), int(hits.sum())
 
     def _evaluate_batch(self, x: tf.Tensor, y: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         with self._step.with_beta(beta):

@@ -9,8 +9,9 @@ from keras import layers
 import nlrelu_tf as nl
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.networks.sources import resolve_network
+from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
 from nlrelu_tf.training.feed import Feed
-from nlrelu_tf.training.loop import Batches, train_run
+from nlrelu_tf.training.loop import Batches, steps_saved, train_run
 from nlrelu_tf.training.spec import METRICS, RunSpec
 from nlrelu_tf.training.trainer import Trainer
 
@@ -85,6 +86,14 @@ def outcome(result):
     return [result.values[name] for name in METRICS], result.curve
 
 
+def stopping_after(limit):
+    def interrupt(steps):
+        if steps > limit:
+            raise KeyboardInterrupt
+
+    return interrupt
+
+
 def test_a_run_depends_on_neither_its_neighbours_nor_interruptions(blobs, tmp_path):
     spec = spec_for(small_cnn(layers.Dropout(0.3)), blobs, steps=23)
     expected = outcome(train_run(Trainer(spec, blobs), spec))
@@ -95,17 +104,39 @@ def test_a_run_depends_on_neither_its_neighbours_nor_interruptions(blobs, tmp_pa
     assert outcome(train_run(shared, neighbour)) != expected
     assert outcome(train_run(shared, spec)) == expected
 
-    def interrupt(step):
-        if step > 10:
-            raise KeyboardInterrupt
-
     checkpoint, steps = tmp_path / "run.npz", []
     with pytest.raises(KeyboardInterrupt):
-        train_run(shared, spec, checkpoint, interrupt, checkpoint_seconds=0)
+        train_run(shared, spec, checkpoint, stopping_after(10), checkpoint_seconds=0)
     assert outcome(train_run(shared, spec, checkpoint, steps.append)) == expected
     assert steps[0] > 8
     checkpoint.write_bytes(checkpoint.read_bytes()[:-300])
     assert outcome(train_run(shared, spec, checkpoint)) == expected
+
+
+def test_the_final_evaluation_shows_progress_and_resumes(blobs, tmp_path):
+    spec, checkpoint = spec_for("mlp", blobs, steps=2, batch_size=10), tmp_path / "run.npz"
+    trainer, whole, rest = Trainer(spec, blobs), [], []
+    trainer.evaluation_batch = 30
+    expected = outcome(train_run(trainer, spec, on_progress=whole.append))
+    # After two steps come 90, 10 and 30 examples, of which 30 cost as much as a step.
+    assert whole == pytest.approx([1, 2, 3, 4, 5, 16 / 3, 19 / 3])
+    with pytest.raises(KeyboardInterrupt):
+        train_run(trainer, spec, checkpoint, stopping_after(4), checkpoint_seconds=0)
+    assert steps_saved(checkpoint, 10) == 4
+    assert outcome(train_run(trainer, spec, checkpoint, rest.append)) == expected
+    assert rest == whole[4:]
+
+
+def test_a_checkpoint_of_version_0_1_0_resumes(blobs, tmp_path):
+    spec, checkpoint = spec_for("mlp", blobs), tmp_path / "run.npz"
+    trainer, seen = Trainer(spec, blobs), []
+    with pytest.raises(KeyboardInterrupt):
+        train_run(trainer, spec, checkpoint, stopping_after(3), checkpoint_seconds=0)
+    arrays, facts = load_arrays(checkpoint)
+    known = ("progress", "step", "examples_since_point", "seconds", "curve")
+    save_arrays(checkpoint, arrays, {name: facts[name] for name in known})
+    assert outcome(train_run(trainer, spec, checkpoint, seen.append)) == outcome(train_run(trainer, spec))
+    assert seen[0] == 4
 
 
 def test_statuses(blobs):
