@@ -82,18 +82,21 @@ def tune_beta(
 
     at_once = len(baseline) * (count + 1 if search == "grid" else 1)
     with open_session(folder, plan, baseline, setup.hardware, setup.verbose, at_once) as session:
-        scores: dict[float, float] = {}
+        tried: set[float] = set()
+
+        def train(trial_betas: list[float]) -> None:
+            if new := [beta for beta in dict.fromkeys(trial_betas) if beta not in tried]:
+                session.run(([] if tried else baseline) + runs_of(*(Activation("nlrelu", beta) for beta in new)))
+                tried.update(new)
 
         def score(trial_betas: list[float]) -> list[float]:
-            if new := [beta for beta in dict.fromkeys(trial_betas) if beta not in scores]:
-                session.run(([] if scores else baseline) + runs_of(*(Activation("nlrelu", beta) for beta in new)))
-                means = per_seed(BetaStudy(folder).runs, "beta", _OBJECTIVE).mean()
-                # A NaN would count as a failed trial, and three of those end keras-tuner's search.
-                scores.update(means.reindex(new).fillna(0.0))
-            return [scores[beta] for beta in trial_betas]
+            train(trial_betas)
+            means = per_seed(BetaStudy(folder).runs, "beta", _OBJECTIVE).mean()
+            # A NaN would count as a failed trial, and three of those end keras-tuner's search.
+            return means.reindex(trial_betas).fillna(0.0).tolist()
 
         if search == "grid":
-            _search_grid(values, score)
+            train(_grid_trials(values))
         else:
             _search_bayesian(values, count, score)
         study = BetaStudy(folder)
@@ -101,7 +104,7 @@ def tune_beta(
     return study
 
 
-def _search_grid(values: list[float], score: _Score) -> None:
+def _grid_trials(values: list[float]) -> list[float]:
     space = keras_tuner.HyperParameters()
     # hp.Float with a step would lose the last value to rounding.
     space.Choice("beta", values)
@@ -114,7 +117,7 @@ def _search_grid(values: list[float], score: _Score) -> None:
         return [0.0] * len(betas)
 
     _drive(partial(keras_tuner.oracles.GridSearchOracle, hyperparameters=space), 1, note)
-    score(listed)
+    return listed
 
 
 def _search_bayesian(values: list[float], trials: int, score: _Score) -> None:
