@@ -1,6 +1,7 @@
 """A stored `reproduce` study: the paper's tables and figures, published beside measured."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,13 @@ from nlrelu_tf.papers.protocol import Grid, Item, Paper, runs_of
 from nlrelu_tf.papers.published import AGREEMENT_RULE, SETTING, measure_cells, published
 from nlrelu_tf.reports.charts import Chart
 from nlrelu_tf.reports.document import Document
+from nlrelu_tf.reports.run_views import verdict_table
 from nlrelu_tf.reports.tables import MISSING, Table, number, percent, to_csv
 from nlrelu_tf.studies.study import Study
 
 PAPERS = {paper.name: paper for paper in (LIU2019, PEDAMONTI2018)}
 _MEASURED_COLUMNS = ("measured_mean", "measured_std", "seeds", "fraction", "agreement")
+_VERDICT_SETTING = ("paper_dataset", "network", "learning_rate", "positions", "loss", "folds")
 _CELL_KEY = (
     "Each cell has the measured mean ± deviation, then the published figure in brackets; † marks a disagreement."
 )
@@ -85,52 +88,50 @@ class Reproduction(Study):
 
     def verdicts(self) -> pd.DataFrame:
         """NLReLU's test accuracy against ReLU's, in each setting that ran both."""
-        runs = self.runs[self.runs["activation"].isin(["nlrelu", "relu"])]
-        runs = runs_of(
-            runs, *(name for name in self._items if name not in ("table3", "figure4") or self._paper is not LIU2019)
-        )
-        columns = ["paper_dataset", "network", "learning_rate", "positions", "loss", "folds"]
-        settings = [
-            ", ".join(f"{name} {row[name]}" for name in columns if pd.notna(row[name]))
+        items = [name for name, item in self._items.items() if any(cell.activation == "relu" for cell in item.cells)]
+        runs = runs_of(self.runs[self.runs["activation"].isin(["nlrelu", "relu"])], *items)
+        varied = [name for name in _VERDICT_SETTING if name in runs and runs[name].nunique() > 1]
+        described = (
+            ", ".join(f"{name.replace('_', ' ')} {row[name]}" for name in varied if pd.notna(row[name]))
             for row in runs.to_dict("records")
-        ]
-        runs = runs.assign(
-            variant=[f"{a} ({setting})" for a, setting in zip(runs["activation"], settings, strict=True)]
         )
-        pairs = [(f"nlrelu ({setting})", f"relu ({setting})") for setting in dict.fromkeys(settings)]
-        present = set(runs["variant"])
-        return statistics.verdicts(runs, [pair for pair in pairs if present.issuperset(pair)])
+        settings = [f" ({text})" if text else "" for text in described]
+        variants = [activation + setting for activation, setting in zip(runs["activation"], settings, strict=True)]
+        pairs = [(f"nlrelu{setting}", f"relu{setting}") for setting in dict.fromkeys(settings)]
+        return statistics.verdicts(
+            runs.assign(variant=variants), [pair for pair in pairs if set(pair) <= set(variants)]
+        )
 
     def report(self) -> Path:
         write_text(self.folder / "published_vs_measured.csv", to_csv(self.published_vs_measured()))
         return super().report()
 
+    def _labelled(self, caption: str) -> str:
+        return f"{caption} {self._label}".strip()
+
     def _body(self) -> Document:
         tables, charts, findings = [], [], []
+        if self.plan.rows:
+            claims = self.claims()
+            caption = self._labelled("The paper's main claims.")
+            tables.append(Table("claims", caption, claims.rename(columns=str.capitalize)))
+            counts = ", ".join(f"{count} {status}" for status, count in Counter(claims["status"]).items())
+            findings.append(f"Of the paper's {len(claims)} main claims: {counts}.")
         for name, item in self._items.items():
             caption = f"{name.replace('table', 'Table ').replace('figure', 'Figure ')}. {item.title}."
             runs = runs_of(self.runs[self.runs["status"] != "error"], name)
-            label = self._label if item.cells else ""
             if item.grid and self._cells[name]:
-                tables.append(
-                    Table(name, f"{caption} {_CELL_KEY} {label}".strip(), _lay_out(item.grid, self._cells[name]))
-                )
-            elif item.panels and (len(runs) or not item.cells):
-                caption += " Mean ± standard deviation over seeds." if item.cells else ""
-                charts.append(
-                    Chart(name, f"{caption} {label}".strip(), item.panels(runs, self._curves_of(runs)), label)
-                )
+                caption = self._labelled(f"{caption} {_CELL_KEY}")
+                tables.append(Table(name, caption, _lay_out(item.grid, self._cells[name])))
+            elif item.panels and not item.cells:
+                charts.append(Chart(name, caption, item.panels(runs, self._curves_of(runs))))
+            elif item.panels and len(runs):
+                caption = self._labelled(f"{caption} Mean ± standard deviation over seeds.")
+                charts.append(Chart(name, caption, item.panels(runs, self._curves_of(runs)), self._label))
+        if len(verdicts := self.verdicts()):
+            table = verdict_table(verdicts)
+            tables.append(replace(table, caption=self._labelled(table.caption)))
         caveats = [self._label] if self._label else []
-        if self.plan.rows:
-            claims = self.claims()
-            tables.insert(
-                0,
-                Table(
-                    "claims", f"The paper's main claims. {self._label}".strip(), claims.rename(columns=str.capitalize)
-                ),
-            )
-            counts = ", ".join(f"{count} {status}" for status, count in Counter(claims["status"]).items())
-            findings.append(f"Of the paper's {len(claims)} main claims: {counts}.")
         agreement = Counter(self.published_vs_measured()["agreement"])
         if judged := agreement["agrees"] + agreement["differs"]:
             findings.insert(0, f"{agreement['agrees']} of {judged} published figures agree with what was measured.")

@@ -125,6 +125,23 @@ def test_the_gains_follow_from_the_published_tables():
     assert [text[-5:-1] for text in evidence[:3]] == ["0.16", "2.04", "1.35"]
 
 
+def test_the_report_pairs_nlrelu_with_relu_in_each_setting():
+    study = nl.reproduce("liu2019", "table3,table4", networks="resnet50", seeds=3, out="study")
+    # Table 3 has NLReLU at B and at ABC too, with another β and no ReLU beside it.
+    assert study.verdicts()[["activation", "baseline", "seeds"]].to_numpy().tolist() == [
+        ["nlrelu (positions B)", "relu (positions B)", 3]
+    ]
+    accuracy = study.runs.query("items == 'table4' and positions == 'B'").groupby("activation")["test_accuracy"].mean()
+    assert study.verdicts()["difference"][0] == pytest.approx(accuracy["nlrelu"] - accuracy["relu"])
+    assert "3 of 10 seeds" in Path("study/tables/verdicts.md").read_text()
+
+
+@pytest.mark.parametrize(("paper", "item"), [("liu2019", "figure3"), ("pedamonti2018", "table7")])
+def test_items_without_relu_have_no_verdicts(paper, item):
+    study = nl.reproduce(paper, item, out="study")
+    assert (len(study.verdicts()), Path("study/tables/verdicts.md").exists()) == (0, False)
+
+
 def test_a_cut_down_study_is_labelled_and_gets_no_agreement():
     study = nl.reproduce(
         "liu2019", ["table1", "figure4"], networks="Alex-Net", learning_rates=[1e-4], seeds=2, fraction=0.1
