@@ -52,6 +52,12 @@ def model_inputs(model: keras.Model) -> Any:
     return model.inputs[0] if isinstance(model, keras.Sequential) else model.input
 
 
+def example_shape(model: keras.Model) -> tuple[int | None, ...]:
+    """The shape of one example of a graph's first input."""
+    require_graph(model)
+    return tuple(model.inputs[0].shape[1:])
+
+
 def require_graph(model: Any) -> None:
     """Refuses a model whose layers can't be seen from outside."""
     if not isinstance(model, keras.Model):

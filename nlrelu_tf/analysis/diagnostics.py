@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from nlrelu_tf.activations.catalogue import is_activation_layer
 from nlrelu_tf.activations.function import nlrelu
-from nlrelu_tf.activations.inspection import all_layers, call_in_graph, is_graph, overriding, steps_of
+from nlrelu_tf.activations.inspection import all_layers, call_in_graph, example_shape, is_graph, overriding, steps_of
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.labels import read_labels
@@ -23,17 +23,8 @@ from nlrelu_tf.networks.user import outputs_probabilities, scales_its_inputs
 from nlrelu_tf.training.feed import Feed
 
 _ACTIVATION_OPERATIONS = (
-    "Relu",
-    "ReLU",
-    "Relu6",
-    "LeakyRelu",
-    "Elu",
-    "Selu",
-    "Gelu",
-    "Silu",
-    "Softplus",
-    "Sigmoid",
-    "Tanh",
+    *("Relu", "ReLU", "Relu6", "LeakyRelu", "Elu", "Selu"),
+    *("Gelu", "Silu", "Softplus", "Sigmoid", "Tanh"),
 )
 _NOT_HIDDEN_ACTIVATIONS = (keras.activations.linear, keras.activations.softmax, keras.activations.log_softmax)
 
@@ -68,7 +59,7 @@ def diagnose(model: keras.Model, x: Any, y: Any = None, *, batch_size: int = 128
     prepare: Callable[[Any], Any] = lambda inputs: inputs  # noqa: E731
     if isinstance(x, Dataset):
         if is_graph(model):
-            prepare = Feed.for_model(model.name, tuple(model.inputs[0].shape[1:]), scales_its_inputs(model), x)
+            prepare = Feed.for_model(model.name, example_shape(model), scales_its_inputs(model), x)
         x, y = x.x_test, x.y_test
     x, count = _read_inputs(model, x)
     labels = np.zeros(count, np.int32) if y is None else _read_labels(y, count)

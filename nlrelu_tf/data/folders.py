@@ -17,24 +17,9 @@ from nlrelu_tf.data.memory import require_room
 from nlrelu_tf.errors import InputError
 
 # HEIC needs a Pillow plug-in. It is listed so that it gives an error, and isn't skipped as a stray file.
-_EXTENSIONS = tuple(
-    f".{name}"
-    for name in [
-        "jpg",
-        "jpeg",
-        "jfif",
-        "png",
-        "bmp",
-        "gif",
-        "tif",
-        "tiff",
-        "webp",
-        "avif",
-        "ppm",
-        "pgm",
-        "heic",
-        "heif",
-    ]
+_EXTENSIONS = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".ppm", ".pgm", ".heic", ".heif"),
 )
 _SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),

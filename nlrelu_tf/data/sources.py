@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.folders import load_folder
 from nlrelu_tf.data.memory import require_room
+from nlrelu_tf.data.resizing import resize_dataset
 from nlrelu_tf.errors import InputError, fold_name, whole_number
 
 _DIGITS_WHITE = 16
@@ -38,9 +39,28 @@ def load_dataset(
             `"fashion_mnist"` or `"cifar10"`; the path of an `.npz` file or of a folder of images by class; a finite
             `tf.data.Dataset`; or a `Dataset`. Write `"./mnist"` for a folder that has a data set's name.
         archive_dir: A folder that holds the archives of a named set. With it, nothing is downloaded.
-        image_size: The side, or (height, width), to resize a folder's or a named set's images to. By default a
-            folder's commonest size.
+        image_size: The side, or (height, width), to resize the images to. A folder's by default take their
+            commonest size.
     """
+    size = _read_size(image_size)
+    if isinstance(source, str) and _is_tfds_name(source, archive_dir is not None):
+        # tensorflow-datasets is slow to import, and most sources don't need it.
+        from nlrelu_tf.data.tfds_source import load_named
+
+        return load_named(source, None if archive_dir is None else Path(archive_dir).expanduser(), size)
+    if _is_folder(source):
+        return load_folder(Path(source).expanduser(), size)
+    dataset = _load_arrays(source)
+    return resize_dataset(dataset, size) if size else dataset
+
+
+def size_for_model(source: Any, input_shape: tuple[Any, ...]) -> tuple[int, int] | None:
+    """A folder's images have no size of their own, so they take the one that a model needs."""
+    fixed = len(input_shape) == 3 and all(input_shape)
+    return (input_shape[0], input_shape[1]) if fixed and _is_folder(source) else None
+
+
+def _load_arrays(source: Any) -> Dataset:
     if isinstance(source, Dataset):
         return source
     if isinstance(source, tf.data.Dataset):
@@ -50,26 +70,27 @@ def load_dataset(
             "dataset must be a name, a path, a tf.data.Dataset or a Dataset. For arrays, use Dataset.from_arrays. "
             f"Received: {type(source).__name__}"
         )
-    size = _read_size(image_size)
-    path = Path(source).expanduser()
-    if isinstance(source, str) and fold_name(source) == "digits":
+    if _built_in_name(source) == "digits":
         digits = load_digits()
         return Dataset.from_arrays(digits.images[..., None] / _DIGITS_WHITE, digits.target, name="digits")
-    if isinstance(source, str) and _is_name(source, archive_dir is not None):
-        # tensorflow-datasets is slow to import, and most sources don't need it.
-        from nlrelu_tf.data.tfds_source import load_named
-
-        return load_named(source, None if archive_dir is None else Path(archive_dir).expanduser(), size)
-    if path.is_dir():
-        return load_folder(path, size)
+    path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")
     return replace(_load_npz(path), name=path.stem)
 
 
-def _is_name(source: str, has_archives: bool) -> bool:
-    if fold_name(source) in ("mnist", "cifar10"):
-        return True
+def _built_in_name(source: Any) -> str | None:
+    """These names mean the same even beside a folder that is called so."""
+    return name if isinstance(source, str) and (name := fold_name(source)) in ("digits", "mnist", "cifar10") else None
+
+
+def _is_folder(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and not _built_in_name(source) and Path(source).expanduser().is_dir()
+
+
+def _is_tfds_name(source: str, has_archives: bool) -> bool:
+    if name := _built_in_name(source):
+        return name != "digits"
     # A folder of archives is often called after its data set.
     return bool(re.fullmatch(r"[A-Za-z][\w-]*(/[\w-]+)?", source)) and (has_archives or not Path(source).exists())
 

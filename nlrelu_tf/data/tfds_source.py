@@ -14,12 +14,12 @@ from threading import Thread
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.image_classification.mnist import MNIST
 
 from nlrelu_tf.data.dataset import Dataset
+from nlrelu_tf.data.resizing import resize_images
 from nlrelu_tf.data.streams import read_stream
 from nlrelu_tf.errors import InputError, fold_name
 
@@ -105,9 +105,7 @@ def _require_image_classification(name: str, info: Any, image_size: tuple[int, i
 def _read_split(builder: Any, split: str, image_size: tuple[int, int] | None) -> tuple[np.ndarray, np.ndarray]:
     stream = builder.as_dataset(split=split, as_supervised=True, read_config=tfds.ReadConfig(try_autocache=False))
     if image_size:
-        stream = stream.map(
-            lambda x, y: (tf.saturate_cast(tf.round(tf.image.resize(x, image_size, antialias=True)), x.dtype), y)
-        )
+        stream = stream.map(lambda x, y: (resize_images(x, image_size), y))
     return read_stream(stream)
 
 

@@ -12,6 +12,7 @@ from nlrelu_tf.activations.configs import Description
 from nlrelu_tf.activations.inspection import (
     Path,
     all_layers,
+    example_shape,
     is_graph,
     is_stock,
     refresh_state,
@@ -47,7 +48,9 @@ class UserNetwork:
     @classmethod
     def of(cls, model: keras.Model, name: str | None = None) -> "UserNetwork":
         require_graph(model)
-        _require_classifier(model)
+        _require_one_label(model)
+        operation = _final_operation_of(model)
+        _require_classifier(model, operation)
         description = Description.of(model)
         sites = find_sites(model, description)
         layers = [layer for layer in all_layers(model) if not is_graph(layer)]
@@ -64,10 +67,10 @@ class UserNetwork:
         return cls(
             name=name or model.name,
             identity=digest.hexdigest(),
-            input_shape=tuple(model.inputs[0].shape[1:]),
+            input_shape=example_shape(model),
             outputs=shape[1] if len(shape) > 1 else 1,
             scales_inputs=scales_its_inputs(model),
-            outputs_probabilities=outputs_probabilities(model),
+            outputs_probabilities=outputs_probabilities(model, operation),
             description=description,
             sites=sites,
             kept=kept,
@@ -90,7 +93,7 @@ class UserNetwork:
         refresh_state(model)
 
 
-def _require_classifier(model: keras.Model) -> None:
+def _require_one_label(model: keras.Model) -> None:
     if len(model.inputs) != 1 or len(model.outputs) != 1:
         raise InputError(
             f"{_ONLY_CLASSIFIERS}. {model.name} has {len(model.inputs)} input(s) and {len(model.outputs)} output(s)."
@@ -100,9 +103,11 @@ def _require_classifier(model: keras.Model) -> None:
         raise InputError(
             f"{_ONLY_CLASSIFIERS}. {model.name} outputs shape {shape}, as in segmentation or sequence labelling."
         )
-    loss = getattr(model, "loss", None)
+
+
+def _require_classifier(model: keras.Model, operation: str) -> None:
+    shape, loss = model.outputs[0].shape, getattr(model, "loss", None)
     loss_name = str(getattr(loss, "name", getattr(loss, "__name__", loss)))
-    operation = _final_operation_of(model)
     if loss_name.lower().startswith(_REGRESSION_LOSSES) and operation not in ("Softmax", "Sigmoid"):
         raise InputError(f"{_ONLY_CLASSIFIERS}. {model.name} is compiled for regression, with the loss {loss_name}.")
     if operation == "Sigmoid" and len(shape) == 2 and shape[1] != 1:
@@ -113,9 +118,12 @@ def _final_operation_of(model: keras.Model) -> str:
     return final_operation(trace(model).structured_outputs[0]).type
 
 
-def outputs_probabilities(model: keras.Model) -> bool:
-    """Whether the outputs come from a sigmoid, or are shares of 1, as after a softmax or an average of softmaxes."""
-    if _final_operation_of(model) in ("Softmax", "Sigmoid"):
+def outputs_probabilities(model: keras.Model, operation: str | None = None) -> bool:
+    """Whether the outputs come from a sigmoid, or are shares of 1, as after a softmax or an average of softmaxes.
+
+    Giving the model's final `operation` saves tracing it again.
+    """
+    if (operation or _final_operation_of(model)) in ("Softmax", "Sigmoid"):
         return True
     if len(model.inputs) > 1:
         return False

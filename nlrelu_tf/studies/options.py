@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.data.dataset import HOLDOUT
-from nlrelu_tf.data.sources import load_dataset
+from nlrelu_tf.data.sources import load_dataset, size_for_model
 from nlrelu_tf.errors import InputError, one_of, positive_number, whole_number
 from nlrelu_tf.networks.sources import Network, resolve_network
 from nlrelu_tf.networks.user import UserNetwork
@@ -145,8 +145,7 @@ class Setup(Running):
         self.network = self.networks[0]
         self.learning_rate = rate or OPTIMIZERS[self._optimizer].learning_rate or self.network.learning_rate
         wanted = self.network.input_shape if isinstance(self.network, UserNetwork) else ()
-        is_folder = isinstance(dataset, str | os.PathLike) and Path(dataset).expanduser().is_dir()
-        self.material = self.load(dataset, wanted[:2] if is_folder and len(wanted) == 3 and all(wanted) else None)
+        self.material = self.load(dataset, size_for_model(dataset, wanted))
         self.title = f"{self.network.name} on {self.material.dataset.name}"
 
     def default_folder(self, kind: str) -> Path:

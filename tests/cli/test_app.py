@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import nlrelu_tf as nl
 from nlrelu_tf.cli.app import run
@@ -33,6 +34,16 @@ def test_train_diagnose_and_report(cli):
     assert Path("one/report.html").exists()
 
 
+def test_diagnose_gives_each_model_a_folder_at_its_own_size(cli):
+    for number in range(10):
+        Path(f"images/{number % 2}").mkdir(parents=True, exist_ok=True)
+        Image.new("L", (20, 20), 25 * number).save(f"images/{number % 2}/{number}.png")
+    for side in (8, 12):
+        nl.build_model("mlp", input_shape=(side, side, 1), num_classes=2).save(f"side{side}.keras")
+    assert cli("diagnose side8.keras side12.keras --dataset images --out look")[0] == 0
+    assert set(pd.read_csv("look/diagnostics.csv")["model"]) == {"side8", "side12"}
+
+
 def test_reproduce_lists_the_items(cli):
     status, out, _ = cli("reproduce")
     assert (status, out.count("liu2019"), out.count("pedamonti2018")) == (0, 10, 13)
@@ -51,6 +62,7 @@ def test_reproduce_lists_the_items(cli):
         ("tune --folds 1", "folds must be"),
         ("reproduce liu2020", "Did you mean 'liu2019'"),
         ("diagnose absent.keras", "no model file"),
+        ("diagnose keras:Sequential", "has no input shape yet"),
         ("report .", "holds no study"),
     ],
 )
