@@ -1,27 +1,21 @@
 """Convolutions as matrix products, which a CPU does at nearly its peak rate, with fewer multiplications.
 
-Along one axis, a convolution is `outputs @ ((kernel_map @ kernel) * (inputs @ signal))`: three fixed matrices and a
-point-wise product. Winograd's and Fourier's algorithms are two choices of those matrices. Over many channels the
-point-wise product is a matrix product, and TensorFlow's own differentiation gives equally cheap gradients.
+A transform turns a convolution into point-wise products. Over many channels each of those is a matrix product, and
+TensorFlow's own differentiation gives equally cheap gradients.
 
 Maps here have the layout (height, width, batch, channels), so that every step is a product of contiguous matrices.
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 import tensorflow as tf
 
+from nlrelu_tf.training.transforms import PlaneTransform, plane_transforms
 from nlrelu_tf.training.windows import Axis, axis_taps, window_taps
 
-# More points than these and infinity would cost float32 too much accuracy.
-_WINOGRAD_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)
-_WINOGRAD_TILES = (2, 3, 4)
-_LARGEST_TRANSFORMED_SIDE = 256
 _FEWEST_CHANNELS = 8
 _MOST_SCRATCH, _MOST_WASTEFUL_SCRATCH = 2**27, 2**24
 # Costs count multiply-adds at the peak rate. Fixed figures, unlike timings, give the same choice on every run.
@@ -38,99 +32,43 @@ class ConvolutionPlan:
     convolve: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-@dataclass(frozen=True)
-class _Transform:
-    """One axis's matrices. Rows of `inputs` and columns of `outputs` run over (point, tile)."""
-
-    inputs: np.ndarray
-    kernel: np.ndarray
-    outputs: np.ndarray
-
-    @property
-    def points(self) -> int:
-        return len(self.kernel)
-
-    @property
-    def tiles(self) -> int:
-        return len(self.inputs) // self.points
+def _apply(matrices: np.ndarray, x: tf.Tensor) -> tf.Tensor:
+    """A matrix, or a stack of them, times `x`."""
+    # Left to broadcast one matrix over a stack, XLA would transpose `x` there and back.
+    return tf.matmul(tf.constant(matrices, x.dtype), tf.reshape(x, [*matrices.shape[:-2], matrices.shape[-1], -1]))
 
 
-def _winograd(axis: Axis, tile: int) -> _Transform:
-    points = tile + axis.window - 1
-    tiles = math.ceil(axis.outputs / tile)
-
-    def evaluate(terms: int) -> np.ndarray:
-        finite = np.vander(np.array(_WINOGRAD_POINTS[: points - 1], float), terms, increasing=True)
-        return np.vstack([finite, np.eye(terms)[-1]])
-
-    inputs = np.zeros((points, tiles, tiles * tile + axis.window - 1))
-    outputs = np.zeros((tiles * tile, points, tiles))
-    for number in range(tiles):
-        start = number * tile
-        inputs[:, number, start : start + points] = np.linalg.inv(evaluate(points)).T
-        outputs[start : start + tile, :, number] = evaluate(tile).T
-    unpadded = inputs[:, :, axis.before : axis.before + axis.size].reshape(-1, axis.size)
-    return _Transform(unpadded, evaluate(axis.window), outputs[: axis.outputs].reshape(axis.outputs, -1))
-
-
-def _fourier(axis: Axis) -> _Transform:
-    # The padding on both sides can share the same zeros around the circle.
-    period = axis.size + max(axis.before, axis.after)
-    products = []
-    for frequency in range(period // 2 + 1):
-        turn = 2j * np.pi * frequency / period
-        x = np.exp(-turn * np.arange(axis.size))
-        k = np.exp(turn * (np.arange(axis.window) - axis.before))
-        y = np.exp(turn * np.arange(axis.outputs)) / period
-        if 2 * frequency % period == 0:
-            products.append((x.real, k.real, y.real))
-        else:
-            # Gauss's complex product in three real ones, counted twice for the mirrored frequency.
-            products.append((x.real + x.imag, k.real, 2 * (y.real - y.imag)))
-            products.append((x.real, k.imag - k.real, -2 * y.imag))
-            products.append((x.imag, k.real + k.imag, -2 * y.real))
-    inputs, kernel, outputs = map(np.array, zip(*products, strict=True))
-    return _Transform(inputs, kernel, outputs.T)
-
-
-def _transforms(axis: Axis) -> list[_Transform]:
-    if axis.stride != 1 or axis.window == 1 or axis.size > _LARGEST_TRANSFORMED_SIDE:
-        return []
-    tiles = [tile for tile in _WINOGRAD_TILES if tile + axis.window - 2 <= len(_WINOGRAD_POINTS)]
-    return [_fourier(axis), *(_winograd(axis, tile) for tile in tiles)]
-
-
-def _apply(matrix: np.ndarray, x: tf.Tensor, *leading: int) -> tf.Tensor:
-    """`matrix` times `x`, taken as a stack of `leading` matrices."""
-    # Left to broadcast the matrix itself, XLA would transpose `x` there and back.
-    stack = tf.constant(np.broadcast_to(matrix, (*leading, *matrix.shape)), x.dtype)
-    return tf.matmul(stack, tf.reshape(x, [*leading, matrix.shape[1], -1]))
-
-
-def _by_transform(rows: _Transform, columns: _Transform, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    points = rows.points * columns.points
-    channels, filters = kernel.shape[2:]
-    height, width = len(rows.outputs), len(columns.outputs)
-    weights = tf.reshape(_apply(np.kron(rows.kernel, columns.kernel), kernel), [points, channels, filters])
+def _by_transform(transform: PlaneTransform, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    points, tiles = len(transform.kernel), transform.row_tiles
+    lines = len(transform.row_inputs) // tiles
+    _, width, batch, channels = x.shape
+    filters = kernel.shape[3]
+    weights = tf.reshape(_apply(transform.kernel, kernel), [points, channels, filters])
     # Tiles of rows join the batch, so that the points of both axes end up side by side.
-    y = tf.transpose(tf.reshape(_apply(rows.inputs, x), [rows.points, rows.tiles, x.shape[1], -1]), [0, 2, 1, 3])
-    y = tf.matmul(tf.reshape(_apply(columns.inputs, y, rows.points), [points, -1, channels]), weights)
-    y = tf.transpose(
-        tf.reshape(_apply(columns.outputs, y, rows.points), [rows.points, width, rows.tiles, -1]), [0, 2, 1, 3]
+    y = tf.transpose(tf.reshape(_apply(transform.row_inputs, x), [lines, tiles, width, -1]), [0, 2, 1, 3])
+    y = tf.matmul(tf.reshape(_apply(transform.column_inputs, y), [points, -1, channels]), weights)
+    y = tf.reshape(_apply(transform.column_outputs, y), [lines, -1, tiles, batch * filters])
+    y = _apply(transform.row_outputs, tf.transpose(y, [0, 2, 1, 3]))
+    return tf.reshape(y, [len(transform.row_outputs), -1, batch, filters])
+
+
+def _transformed_size(transform: PlaneTransform) -> int:
+    """The floats that one channel of one example becomes."""
+    groups, points, _ = transform.column_inputs.shape
+    return groups * points * transform.row_tiles
+
+
+def _transform_cost(transform: PlaneTransform, width: int, batch: int, channels: int, filters: int) -> float:
+    size, halfway = _transformed_size(transform), len(transform.row_inputs) * width
+    products = transform.row_inputs.size * width + transform.column_inputs.size * transform.row_tiles
+    moved = size + halfway * (2 if transform.row_tiles > 1 else 1)
+    per_map = _SLOWNESS_OF_THIN_PRODUCTS * products + _COST_OF_MOVING_A_FLOAT * moved
+    per_kernel = _SLOWNESS_OF_THIN_PRODUCTS * transform.kernel.size + 2 * _COST_OF_MOVING_A_FLOAT * len(
+        transform.kernel
     )
-    return tf.reshape(_apply(rows.outputs, y), [height, width, -1, filters])
-
-
-def _transform_cost(rows: _Transform, columns: _Transform, batch: int, channels: int, filters: int) -> float:
-    tall, wide = len(rows.inputs), len(columns.inputs)
-    height, width = rows.inputs.shape[1], columns.inputs.shape[1]
-    moved = tall * (wide + width * (2 if rows.tiles > 1 else 1))
-    per_map = _SLOWNESS_OF_THIN_PRODUCTS * tall * width * (height + wide) + _COST_OF_MOVING_A_FLOAT * moved
-    taps = rows.kernel.shape[1] * columns.kernel.shape[1]
-    per_kernel = rows.points * columns.points * (_SLOWNESS_OF_THIN_PRODUCTS * taps + 2 * _COST_OF_MOVING_A_FLOAT)
     transforms = batch * (channels + filters) * per_map + channels * filters * per_kernel
     # A training step does the main product three times, and each transform twice.
-    return batch * tall * wide * channels * filters + transforms * 2 / 3
+    return batch * size * channels * filters + transforms * 2 / 3
 
 
 def _by_patches(rows: Axis, columns: Axis, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -157,10 +95,10 @@ def plan_convolution(rows: Axis, columns: Axis, batch: int, channels: int, filte
     gathered = positions * taps * channels if taps > 1 else 0
     cost = positions * taps * channels * filters + 2 * _COST_OF_MOVING_A_FLOAT * gathered
     plans = [ConvolutionPlan(cost / textbook, gathered, functools.partial(_by_patches, rows, columns))]
-    for pair in product(_transforms(rows), _transforms(columns)) if channels >= _FEWEST_CHANNELS else ():
-        floats = batch * len(pair[0].inputs) * len(pair[1].inputs) * max(channels, filters)
-        relative_cost = _transform_cost(*pair, batch, channels, filters) / textbook
-        plans.append(ConvolutionPlan(relative_cost, floats, functools.partial(_by_transform, *pair)))
+    for transform in plane_transforms(rows, columns) if channels >= _FEWEST_CHANNELS else ():
+        floats = batch * _transformed_size(transform) * max(channels, filters)
+        relative_cost = _transform_cost(transform, columns.size, batch, channels, filters) / textbook
+        plans.append(ConvolutionPlan(relative_cost, floats, functools.partial(_by_transform, transform)))
     best = min(plans, key=lambda plan: plan.relative_cost)
     wasteful = best.relative_cost > 2 and channels >= _FEWEST_CHANNELS
     return best if best.scratch_floats <= (_MOST_WASTEFUL_SCRATCH if wasteful else _MOST_SCRATCH) else None

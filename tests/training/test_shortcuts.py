@@ -1,3 +1,5 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from nlrelu_tf.activations.inspection import overriding
 from nlrelu_tf.networks.response_normalization import LocalResponseNormalization
 from nlrelu_tf.training import product_convolution as products
 from nlrelu_tf.training.shortcuts import Shortcuts
+from nlrelu_tf.training.transforms import plane_transforms
 from nlrelu_tf.training.windows import Axis, max_pool
 
 RANDOM = np.random.default_rng(0)
@@ -46,8 +49,7 @@ def test_every_way_to_convolve_matches_tensorflows(height, width, tall, wide, st
     )
     expected = with_gradients(lambda x, k: tf.nn.conv2d(x, k, stride, padding.upper()), x, kernel)
     ways = [lambda x, k: products._by_patches(rows, columns, x, k)]
-    for pair in zip(products._transforms(rows), products._transforms(columns), strict=False):
-        ways.append(lambda x, k, pair=pair: products._by_transform(*pair, x, k))
+    ways += [partial(products._by_transform, transform) for transform in plane_transforms(rows, columns)]
     for way in ways:
         assert_close(with_gradients(spatial_first(way), x, kernel), expected, 5e-5)
 
