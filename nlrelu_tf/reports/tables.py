@@ -11,6 +11,11 @@ _LATEX = {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "},
     **{"±": r"$\pm$", "β": r"$\beta$", "×": r"$\times$", "–": "--", "†": r"\dag{}"},
 }
+# Opens a group. Without the graphicx package a wide table keeps its size, and still compiles.
+_SHRINK_TO_FIT = (
+    r"\providecommand{\resizebox}[3]{#3}",
+    r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+)
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 MISSING = "–"
 
@@ -87,4 +92,4 @@ class Table:
         header, *body = (" & ".join(map(escape, row)) + r" \\" for row in self.rows)
         start = [r"\begin{table}", r"\centering", rf"\caption{{{escape(self.caption)}}}"]
         tabular = [rf"\begin{{tabular}}{{{'l' * self.cells.shape[1]}}}", r"\hline", header, r"\hline", *body, r"\hline"]
-        return "\n".join([*start, *tabular, r"\end{tabular}", r"\end{table}", ""])
+        return "\n".join([*start, *_SHRINK_TO_FIT, *tabular, r"\end{tabular}}", r"\end{table}", ""])

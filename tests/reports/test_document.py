@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -59,6 +60,8 @@ def test_each_format_escapes_names():
     assert r"| \_a\|b \$\\x{ &amp; 100% | +A1 |" in table.to_markdown()
     assert "<" not in table.to_markdown() + table.to_latex()
     assert r"\_a\textbar{}b \$\textbackslash{}x\{ \& 100\% & +A1 \\" in table.to_latex()
+    groups = re.sub(r"\\[{}]", "", table.to_latex())
+    assert groups.count("{") == groups.count("}")
 
 
 @given(st.text(st.sampled_from('=+-@ \t1aA(,"')))
