@@ -17,6 +17,7 @@ METRIC_LABELS = {
     "test_accuracy": "Test accuracy (%)",
 }
 _MOST_FAILURES_LISTED = 200
+_RARELY_VARIED = ("dataset", "positions", "hidden_layers", "initializer", "loss", "fold")
 
 
 def metric_panel(
@@ -105,10 +106,12 @@ def failure_table(runs: pd.DataFrame) -> Table | None:
     failed = runs[runs["status"] != "ok"]
     if failed.empty:
         return None
+    varied = [name for name in _RARELY_VARIED if runs[name].nunique() > 1]
     columns = {
         "network": "Network",
         "variant": "Activation",
         "learning_rate": "Learning rate",
+        **{name: name.replace("_", " ").capitalize() for name in varied},
         "seed": "Seed",
         "status": "Status",
         "steps_trained": "Steps trained",

@@ -142,6 +142,12 @@ def test_items_without_relu_have_no_verdicts(paper, item):
     assert (len(study.verdicts()), Path("study/tables/verdicts.md").exists()) == (0, False)
 
 
+def test_failures_name_the_settings_that_tell_them_apart():
+    study = nl.reproduce("liu2019", "loss-check", networks="lenet5", activations="relu", seeds=1)
+    failures = study.document().failures.cells
+    assert (list(failures["Loss"]), "Fold" in failures) == (["logits", "unguarded"], False)
+
+
 def test_a_cut_down_study_is_labelled_and_gets_no_agreement():
     study = nl.reproduce(
         "liu2019", ["table1", "figure4"], networks="Alex-Net", learning_rates=[1e-4], seeds=2, fraction=0.1
