@@ -24,9 +24,8 @@ from nlrelu_tf.studies.study import Study
 PAPERS = {paper.name: paper for paper in (LIU2019, PEDAMONTI2018)}
 _MEASURED_COLUMNS = ("measured_mean", "measured_std", "seeds", "fraction", "agreement")
 _VERDICT_SETTING = ("paper_dataset", "network", "learning_rate", "positions", "loss", "folds")
-_CELL_KEY = (
-    "Each cell has the measured mean ± deviation, then the published figure in brackets; † marks a disagreement."
-)
+_CELL_KEY = "Each cell has the measured mean ± deviation"
+_PUBLISHED_KEY = ", then the published figure in brackets; † marks a disagreement"
 
 
 class Reproduction(Study):
@@ -121,7 +120,8 @@ class Reproduction(Study):
             caption = f"{name.replace('table', 'Table ').replace('figure', 'Figure ')}. {item.title}."
             runs = runs_of(self.runs[self.runs["status"] != "error"], name)
             if item.grid and self._cells[name]:
-                caption = self._labelled(f"{caption} {_CELL_KEY}")
+                beside = _PUBLISHED_KEY if any(cell["published"] for cell in self._cells[name]) else ""
+                caption = self._labelled(f"{caption} {_CELL_KEY}{beside}.")
                 tables.append(Table(name, caption, _lay_out(item.grid, self._cells[name])))
             elif item.panels and not item.cells:
                 charts.append(Chart(name, caption, item.panels(runs, self._curves_of(runs))))

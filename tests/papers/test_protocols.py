@@ -146,6 +146,7 @@ def test_failures_name_the_settings_that_tell_them_apart():
     study = nl.reproduce("liu2019", "loss-check", networks="lenet5", activations="relu", seeds=1)
     failures = study.document().failures.cells
     assert (list(failures["Loss"]), "Fold" in failures) == (["logits", "unguarded"], False)
+    assert "in brackets" not in str(study)
 
 
 def test_a_cut_down_study_is_labelled_and_gets_no_agreement():
