@@ -57,6 +57,9 @@ class BetaStudy(Study):
             finding += " Every other β is clearly worse."
         else:
             finding += " The values that can't be told from it run from {:g} to {:g}.".format(*self.beta_range)
+        tried = self.runs["beta"].dropna()
+        if tried.nunique() > 1 and self.best_beta in (tried.min(), tried.max()):
+            finding += " The best is at an end of the values tried, so a better β may lie beyond it."
         winner = statistics.summarize(self._chosen_runs, ["variant"], ACCURACIES)
         tables += [
             run_views.summary_table(

@@ -49,6 +49,12 @@ def test_a_diverged_beta_never_wins(tune):
     assert (study.best_beta, study.beta_range) == (1.0, (1.0, 1.0))
 
 
+@pytest.mark.parametrize(("betas", "at_an_end"), [([1e-9, 1.0], True), ([1e-9, 1.0, 3e38], False), ([1.0], False)])
+def test_a_best_beta_at_an_end_of_the_range_is_pointed_out(tune, betas, at_an_end):
+    study = tune(betas=betas, learning_rate=0.01)
+    assert (study.best_beta, "may lie beyond" in str(study)) == (1.0, at_an_end)
+
+
 def test_folds_are_kept_and_averaged_within_a_seed(tune):
     study = tune(betas=[0.7], folds=3, seeds=2, batch_size=20)
     assert (len(study.runs), study.runs.groupby("fold")["val_examples"].first().sum()) == (12, 1438)
