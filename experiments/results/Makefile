@@ -31,7 +31,7 @@ STUDIES := pedamonti2018 liu2019-figures liu2019-lenet5 liu2019-simplecnn \
 	liu2019-lenet5-tenth liu2019-loss-check beta-lenet5 \
 	cifar10-jpeg-alexnet cifar10-jpeg-vgg cifar10-jpeg-resnet cifar10-jpeg-vgg19-he
 
-.PHONY: $(STUDIES) vgg-gradients
+.PHONY: $(STUDIES) vgg-gradients lenet5-by-fit
 $(STUDIES):
 	$(NLRELU) $($@) --out runs/$@ $(OPTIONS)
 	rm -rf experiments/results/$@
@@ -42,3 +42,6 @@ $(STUDIES):
 
 vgg-gradients:
 	$(PYTHON) experiments/vgg_gradients.py $(CIFAR_JPEG) > experiments/results/$@.md
+
+lenet5-by-fit:
+	$(PYTHON) experiments/lenet5_by_fit.py $(OPTIONS) > experiments/results/$@.md
