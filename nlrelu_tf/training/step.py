@@ -72,8 +72,10 @@ class Step:
         for variable, copy in pairs:
             variable.assign(tf.transpose(copy))
 
-    def train(self, x: tf.Tensor, y: tf.Tensor, batch_size: int, rate: tf.Tensor, progress: Progress) -> Progress:
-        """Runs on each replica, with its share of a batch. Every replica returns the same values."""
+    def train(
+        self, x: tf.Tensor, y: tf.Tensor, batch_size: int, copies: int, rate: tf.Tensor, progress: Progress
+    ) -> Progress:
+        """Runs on each replica, with its share of `copies` of a batch. Every replica returns the same values."""
         context = tf.distribute.get_replica_context()
         scaled = self._spec.precision == "mixed_float16"
         # Replicas mirror dropout's seed, and would otherwise all draw the same mask.
@@ -87,7 +89,7 @@ class Step:
                 logits, penalty = self._forward(x, scope, training=True)
             losses = self._losses(logits, y, self._spec.loss)
             # Weighting by the replica's share keeps an uneven batch's gradient what one device would get.
-            loss = tf.nn.compute_average_loss(losses + penalty, global_batch_size=batch_size)
+            loss = tf.nn.compute_average_loss(losses + penalty, global_batch_size=batch_size * copies)
             objective = loss * progress.loss_scale if scaled else loss
         gradients = tape.gradient(objective, self._targets, unconnected_gradients="zero")
         totals = [loss, tf.reduce_sum(tf.cast(_hits(logits, y), tf.float32)), *map(tf.convert_to_tensor, gradients)]
@@ -96,9 +98,8 @@ class Step:
         for variable in self._model.non_trainable_variables:
             if (value := scope.get_current_value(variable)) is not None:
                 _local(variable.value).assign(value - seeds[id(variable)] if id(variable) in seeds else value)
-        progress = progress._replace(
-            loss_sum=progress.loss_sum + loss * batch_size, correct=progress.correct + tf.cast(correct, tf.int32)
-        )
+        correct = tf.cast(tf.round(correct / copies), tf.int32)
+        progress = progress._replace(loss_sum=progress.loss_sum + loss * batch_size, correct=progress.correct + correct)
         return self._update_scaled(gradients, rate, progress) if scaled else self._update(gradients, rate, progress)
 
     def evaluate(self, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -103,17 +103,20 @@ class Trainer:
     def _train_steps(
         self, x: Any, y: Any, batches: Any, beta: Any, rate: Any, start: Any, stop: Any, progress: Progress
     ) -> tuple[tf.Tensor, Progress]:
-        replicas = self.strategy.num_replicas_in_sync
-        shares = [len(share) for share in np.array_split(np.arange(batches.shape[1]), replicas)]
+        replicas, size = self.strategy.num_replicas_in_sync, batches.shape[1]
+        # oneDNN convolves an empty share to the wrong shape, so each replica gets all of a batch too small to share.
+        copies = replicas if size < replicas else 1
+        shares = [len(share) for share in np.array_split(np.arange(size * copies), replicas)]
 
         def take_step(row: tf.Tensor, progress: Progress) -> tuple[tf.Tensor, Progress]:
             # Gathering on the host sends a GPU one batch, and not the whole data set.
             with tf.device("CPU:0"):
-                parts = [(tf.gather(x, indices), tf.gather(y, indices)) for indices in tf.split(batches[row], shares)]
+                batch = tf.concat([batches[row]] * copies, 0)
+                parts = [(tf.gather(x, indices), tf.gather(y, indices)) for indices in tf.split(batch, shares)]
             share = self.strategy.experimental_distribute_values_from_function(
                 lambda context: parts[context.replica_id_in_sync_group]
             )
-            results = self.strategy.run(self._step.train, (*share, batches.shape[1], rate, progress))
+            results = self.strategy.run(self._step.train, (*share, size, copies, rate, progress))
             return row + 1, self.strategy.experimental_local_results(results)[0]
 
         def unfinished(row: tf.Tensor, progress: Progress) -> tf.Tensor:

@@ -181,6 +181,16 @@ def test_two_devices_match_one_even_on_a_last_batch_of_one(blobs, two_devices):
     np.testing.assert_allclose(results[1].curve, results[0].curve, atol=1e-4)
 
 
+def test_no_replica_gets_an_empty_share(blobs, two_devices):
+    sizes = set()
+    spec = spec_for("mlp", blobs, batch_size=89, steps=2)
+    trainer = Trainer(spec, blobs, two_devices)
+    train = trainer._step.train
+    trainer._step.train = lambda x, *rest: sizes.add(x.shape[0]) or train(x, *rest)
+    train_run(trainer, spec)
+    assert sizes == {45, 44, 1}
+
+
 def test_replicas_draw_different_dropout_masks(two_devices):
     # With equal examples and one each, equal masks would leave half of the kernel's rows untouched, not a quarter.
     ones = nl.Dataset.from_arrays(np.ones((20, 2000)), np.arange(20) % 2)
