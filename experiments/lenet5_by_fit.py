@@ -1,4 +1,4 @@
-"""Does plain Keras get our accuracy for LeNet-5 with NLReLU in Liu's Table 1? Prints a table, in 20 to 50 minutes.
+"""Does plain Keras get our accuracy for LeNet-5 with NLReLU in Liu's Table 1? Prints a table, in about 20 minutes.
 
     python experiments/lenet5_by_fit.py [--archive-dir FOLDER]
 
