@@ -21,10 +21,10 @@ from nlrelu_tf.activations.function import nlrelu
 from nlrelu_tf.activations.layer import NLReLU
 
 if TYPE_CHECKING:
-    from nlrelu_tf.activations.replacement import replace_activations
     from nlrelu_tf.analysis.diagnostics import diagnose
     from nlrelu_tf.data.dataset import Dataset
     from nlrelu_tf.data.sources import load_dataset
+    from nlrelu_tf.models.replacement import replace_activations
     from nlrelu_tf.networks.catalogue import build_model
     from nlrelu_tf.papers.loading import load_study
     from nlrelu_tf.papers.reproduce import reproduce
@@ -44,7 +44,7 @@ _LAZY = {
     "load_dataset": "data.sources",
     "load_study": "papers.loading",
     "plot_diagnostics": "reports.diagnostic_figure",
-    "replace_activations": "activations.replacement",
+    "replace_activations": "models.replacement",
     "reproduce": "papers.reproduce",
     "train": "studies.compare",
     "tune_beta": "studies.tune",

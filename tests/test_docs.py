@@ -7,8 +7,8 @@ import pytest
 import typer
 
 from nlrelu_tf.cli.app import app
-from nlrelu_tf.studies import dispatch, pools
-from nlrelu_tf.studies.hardware import Hardware
+from nlrelu_tf.execution import dispatch, pools
+from nlrelu_tf.execution.hardware import Hardware
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -6,7 +6,7 @@ import pytest
 from nbclient import NotebookClient
 
 import nlrelu_tf as nl
-from nlrelu_tf.studies.hardware import usable_cores
+from nlrelu_tf.execution.hardware import usable_cores
 
 pytestmark = pytest.mark.notebook
 ROOT = Path(__file__).parents[1]

@@ -23,8 +23,8 @@ import nlrelu_launcher
 import nlrelu_tf as nl
 from experiments.benchmarks import plain_keras
 from experiments.benchmarks.plain_keras import Workload
-from nlrelu_tf.studies.hardware import usable_cores
-from nlrelu_tf.studies.worker import processor_name
+from nlrelu_tf.execution.hardware import usable_cores
+from nlrelu_tf.execution.worker import processor_name
 
 WORKLOADS = [
     Workload("mlp", 1000, 50, "sgd"),

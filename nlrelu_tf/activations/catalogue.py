@@ -8,11 +8,11 @@ from typing import Any
 
 import keras
 
-from nlrelu_tf.activations.configs import Description
 from nlrelu_tf.activations.function import nlrelu
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.activations.prelu import ChannelPReLU
 from nlrelu_tf.errors import InputError, one_of, positive_number
+from nlrelu_tf.models.configs import Description
 
 _WITH_BETA: dict[str, Callable[..., keras.Layer]] = {
     "nlrelu": NLReLU,

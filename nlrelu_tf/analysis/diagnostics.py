@@ -13,13 +13,13 @@ import tensorflow as tf
 
 from nlrelu_tf.activations.catalogue import is_activation_layer
 from nlrelu_tf.activations.function import nlrelu
-from nlrelu_tf.activations.inspection import all_layers, call_in_graph, example_shape, is_graph, overriding, steps_of
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.labels import read_labels
 from nlrelu_tf.errors import InputError, whole_number
-from nlrelu_tf.networks.heads import final_operation, to_logits
-from nlrelu_tf.networks.user import outputs_probabilities, scales_its_inputs
+from nlrelu_tf.models.heads import final_operation, to_logits
+from nlrelu_tf.models.inspection import all_layers, call_in_graph, example_shape, is_graph, overriding, steps_of
+from nlrelu_tf.models.user import outputs_probabilities, scales_its_inputs
 from nlrelu_tf.training.feed import Feed
 
 _ACTIVATION_OPERATIONS = (

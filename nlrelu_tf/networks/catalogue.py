@@ -9,9 +9,9 @@ import keras
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.errors import InputError, one_of, whole_number
+from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.networks import alexnet, lenet, mlp, resnet, vgg
 from nlrelu_tf.networks.blocks import INITIALIZER_ALIASES, INITIALIZERS, Blocks
-from nlrelu_tf.networks.seeding import SeededModel
 
 _MNIST, _CIFAR = (28, 28, 1), (32, 32, 3)
 _SMALLEST_IMAGE = 8

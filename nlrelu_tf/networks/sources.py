@@ -12,9 +12,9 @@ import keras
 import tensorflow as tf
 
 from nlrelu_tf.errors import InputError
+from nlrelu_tf.models.seeding import global_seed
+from nlrelu_tf.models.user import UserNetwork
 from nlrelu_tf.networks.catalogue import CatalogueNetwork
-from nlrelu_tf.networks.seeding import global_seed
-from nlrelu_tf.networks.user import UserNetwork
 
 Network = CatalogueNetwork | UserNetwork
 

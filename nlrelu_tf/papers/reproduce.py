@@ -9,14 +9,15 @@ import pandas as pd
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.errors import InputError, fold_name, one_of, positive_number
+from nlrelu_tf.execution.planned import Material, PlannedRun
+from nlrelu_tf.execution.progress import Reporter
 from nlrelu_tf.networks.catalogue import CatalogueNetwork
 from nlrelu_tf.papers.protocol import Cell, Paper
 from nlrelu_tf.papers.reproduction import PAPERS, Reproduction
 from nlrelu_tf.papers.selection import select
 from nlrelu_tf.studies.estimate import DryRun, plan_only, rough_cost
 from nlrelu_tf.studies.options import Running, RunningOptions, as_list, as_seeds
-from nlrelu_tf.studies.plan import Material, Plan, PlannedRun, repeat_command
-from nlrelu_tf.studies.progress import Reporter
+from nlrelu_tf.studies.plan import Plan, repeat_command
 from nlrelu_tf.studies.session import open_session, require_few_enough
 from nlrelu_tf.training.spec import RunSpec
 

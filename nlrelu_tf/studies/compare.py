@@ -9,12 +9,13 @@ from typing import Any, Unpack
 import tensorflow as tf
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.activations.inspection import refresh_state
 from nlrelu_tf.errors import InputError, whole_number
-from nlrelu_tf.networks.seeding import SeededModel
+from nlrelu_tf.execution.planned import PlannedRun
+from nlrelu_tf.models.inspection import refresh_state
+from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.studies.estimate import DryRun, plan_only
 from nlrelu_tf.studies.options import Setup, TrainingOptions, as_list, as_numbers, as_seeds
-from nlrelu_tf.studies.plan import Plan, PlannedRun, repeat_command
+from nlrelu_tf.studies.plan import Plan, repeat_command
 from nlrelu_tf.studies.session import open_session, require_few_enough
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.studies.study import Study

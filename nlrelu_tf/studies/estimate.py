@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from nlrelu_tf.data.memory import gigabytes
 from nlrelu_tf.errors import InputError
+from nlrelu_tf.execution.dispatch import dispatching
+from nlrelu_tf.execution.hardware import Hardware, usable_cores, worker_memory
+from nlrelu_tf.execution.planned import PlannedRun, distinct
+from nlrelu_tf.execution.progress import duration
+from nlrelu_tf.machine import gigabytes
 from nlrelu_tf.reports.tables import Table
-from nlrelu_tf.studies.dispatch import dispatching
-from nlrelu_tf.studies.hardware import Hardware, usable_cores, worker_memory
-from nlrelu_tf.studies.plan import PlannedRun, distinct, varied_settings
-from nlrelu_tf.studies.progress import duration
+from nlrelu_tf.studies.plan import varied_settings
 from nlrelu_tf.studies.session import is_done, work_saved
 from nlrelu_tf.studies.store import Store
 

@@ -9,10 +9,10 @@ import keras_tuner
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.errors import positive_number, whole_number
+from nlrelu_tf.models.seeding import SeededModel
+from nlrelu_tf.models.user import UserNetwork
 from nlrelu_tf.networks.catalogue import NETWORKS
-from nlrelu_tf.networks.seeding import SeededModel
 from nlrelu_tf.networks.sources import resolve_network
-from nlrelu_tf.networks.user import UserNetwork
 from nlrelu_tf.studies.options import PAPER_BETAS, parse_betas
 
 

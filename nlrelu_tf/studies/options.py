@@ -13,10 +13,10 @@ from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.data.dataset import HOLDOUT
 from nlrelu_tf.data.sources import load_dataset, size_for_model
 from nlrelu_tf.errors import InputError, one_of, positive_number, whole_number
+from nlrelu_tf.execution.hardware import Hardware
+from nlrelu_tf.execution.planned import Material, PlannedRun
+from nlrelu_tf.models.user import UserNetwork
 from nlrelu_tf.networks.sources import Network, resolve_network
-from nlrelu_tf.networks.user import UserNetwork
-from nlrelu_tf.studies.hardware import Hardware
-from nlrelu_tf.studies.plan import Material, PlannedRun
 from nlrelu_tf.training.optimizers import OPTIMIZERS
 from nlrelu_tf.training.spec import PRECISIONS, RunSpec
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.studies.dispatch import Dispatcher, dispatching
-from nlrelu_tf.studies.hardware import Hardware
-from nlrelu_tf.studies.plan import Plan, PlannedRun, distinct, varied_settings
-from nlrelu_tf.studies.progress import Reporter, duration
+from nlrelu_tf.execution.dispatch import Dispatcher, dispatching
+from nlrelu_tf.execution.hardware import Hardware
+from nlrelu_tf.execution.planned import PlannedRun, distinct
+from nlrelu_tf.execution.progress import Reporter, duration
+from nlrelu_tf.studies.plan import Plan, varied_settings
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
 from nlrelu_tf.training.loop import steps_saved

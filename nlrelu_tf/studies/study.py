@@ -10,12 +10,12 @@ import pandas as pd
 
 from nlrelu_tf.analysis import statistics
 from nlrelu_tf.errors import InputError
+from nlrelu_tf.execution.progress import duration
 from nlrelu_tf.files import write_text
 from nlrelu_tf.reports import run_views
 from nlrelu_tf.reports.charts import Chart, NotebookFigure, Panel, series_over_seeds
 from nlrelu_tf.reports.document import Document
 from nlrelu_tf.reports.tables import percent, to_csv
-from nlrelu_tf.studies.progress import duration
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.spec import CURVE_COLUMNS, METRICS
 

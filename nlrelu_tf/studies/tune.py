@@ -12,10 +12,11 @@ from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.analysis.statistics import per_seed
 from nlrelu_tf.data.dataset import HOLDOUT
 from nlrelu_tf.errors import InputError, one_of, whole_number
+from nlrelu_tf.execution.planned import PlannedRun
 from nlrelu_tf.studies.beta_study import BetaStudy
 from nlrelu_tf.studies.estimate import DryRun, plan_only
 from nlrelu_tf.studies.options import MOST_BETAS, PAPER_BETAS, Setup, TrainingOptions, as_seeds, parse_betas
-from nlrelu_tf.studies.plan import Plan, PlannedRun, repeat_command
+from nlrelu_tf.studies.plan import Plan, repeat_command
 from nlrelu_tf.studies.session import open_session, require_few_enough
 
 _MOST_FOLDS = 100

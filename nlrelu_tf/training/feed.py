@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from nlrelu_tf.data.dataset import RAW_PIXELS_FROM, Dataset
 from nlrelu_tf.errors import InputError
+from nlrelu_tf.models.user import UserNetwork
 from nlrelu_tf.networks.sources import Network
-from nlrelu_tf.networks.user import UserNetwork
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,13 +10,13 @@ import tensorflow as tf
 from keras.src.random.seed_generator import global_seed_generator
 
 from nlrelu_tf.activations import kernel
-from nlrelu_tf.activations.inspection import all_layers, call_in_graph, model_inputs, overriding
 from nlrelu_tf.activations.layer import NLReLU
-from nlrelu_tf.networks.heads import to_logits
-from nlrelu_tf.networks.seeding import is_random_state
+from nlrelu_tf.models.heads import to_logits
+from nlrelu_tf.models.inspection import all_layers, call_in_graph, model_inputs, overriding
+from nlrelu_tf.models.seeding import is_random_state
+from nlrelu_tf.training.cpu.shortcuts import Shortcuts
 from nlrelu_tf.training.feed import Feed
 from nlrelu_tf.training.optimizers import OPTIMIZERS
-from nlrelu_tf.training.shortcuts import Shortcuts
 from nlrelu_tf.training.spec import RunSpec
 
 _REPLICA_SEED_STRIDE = 7919

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nlrelu_tf.activations.inspection import all_layers
 from nlrelu_tf.data.dataset import Dataset
-from nlrelu_tf.networks.seeding import SeededModel
-from nlrelu_tf.networks.size import Size
+from nlrelu_tf.models.inspection import all_layers
+from nlrelu_tf.models.seeding import SeededModel
+from nlrelu_tf.models.size import Size
 from nlrelu_tf.training.feed import Feed
 from nlrelu_tf.training.spec import RunSpec
 from nlrelu_tf.training.step import Progress, Step

@@ -5,8 +5,8 @@ import tensorflow as tf
 
 import nlrelu_tf as nl
 from nlrelu_tf.activations.catalogue import Activation
+from nlrelu_tf.models.seeding import build_unallocated
 from nlrelu_tf.networks.catalogue import CatalogueNetwork
-from nlrelu_tf.networks.seeding import build_unallocated
 
 MNIST, CIFAR = (28, 28, 1), (32, 32, 3)
 COUNTS = [

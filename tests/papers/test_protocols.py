@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import nlrelu_tf as nl
-from nlrelu_tf.networks.size import Size
+from nlrelu_tf.execution import dispatch
+from nlrelu_tf.execution.worker import Reply
+from nlrelu_tf.models.size import Size
 from nlrelu_tf.papers import reproduce
 from nlrelu_tf.papers.published import in_run_terms, published, setting_of
 from nlrelu_tf.papers.reproduction import PAPERS
-from nlrelu_tf.studies import dispatch, plan
+from nlrelu_tf.studies import plan
 from nlrelu_tf.studies.options import Running
-from nlrelu_tf.studies.worker import Reply
 from nlrelu_tf.training.spec import METRICS, RunResult
 
 RUNS_AND_STEPS = {

@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 import nlrelu_tf as nl
-from nlrelu_tf.studies import hardware, worker
+from nlrelu_tf.execution import hardware, runner
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -17,9 +17,9 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture
 def trained(monkeypatch):
     """The specs that this process trains."""
-    specs, real = [], worker.train_run
+    specs, real = [], runner.train_run
     monkeypatch.setattr(
-        worker, "train_run", lambda trainer, spec, *rest: specs.append(spec) or real(trainer, spec, *rest)
+        runner, "train_run", lambda trainer, spec, *rest: specs.append(spec) or real(trainer, spec, *rest)
     )
     return specs
 
@@ -73,7 +73,7 @@ def test_a_full_disk_leaves_earlier_records_whole(compare, monkeypatch):
 
 def test_an_error_is_not_scored_and_is_tried_again(compare, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "train_run", lambda *arguments: 1 / 0)
+        patch.setattr(runner, "train_run", lambda *arguments: 1 / 0)
         broken = compare()
     assert list(broken.summary()[["seeds", "errors"]].iloc[0]) == [0, 3]
     assert "ZeroDivisionError" in str(broken)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nlrelu_tf as nl
-from nlrelu_tf.studies import worker
+from nlrelu_tf.execution import runner
 from nlrelu_tf.studies.options import parse_betas
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -65,7 +65,7 @@ def test_a_bayesian_search_repeats_itself_from_the_store(tune, monkeypatch):
     first = tune(search="bayesian", trials=5)
     assert 3 < first.runs["beta"].nunique() <= 5
     assert first.runs["beta"].dropna().between(0.6, 1.2).all()
-    monkeypatch.setattr(worker, "train_run", None)
+    monkeypatch.setattr(runner, "train_run", None)
     assert tune(search="bayesian", trials=5).runs.equals(first.runs)
 
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from keras import layers
 
 import nlrelu_tf as nl
-from nlrelu_tf.activations.inspection import overriding
+from nlrelu_tf.models.inspection import overriding
 from nlrelu_tf.networks.response_normalization import LocalResponseNormalization
-from nlrelu_tf.training import product_convolution as products
-from nlrelu_tf.training.shortcuts import Shortcuts
-from nlrelu_tf.training.transforms import plane_transforms
-from nlrelu_tf.training.windows import Axis, max_pool
+from nlrelu_tf.training.cpu import product_convolution as products
+from nlrelu_tf.training.cpu.shortcuts import Shortcuts
+from nlrelu_tf.training.cpu.transforms import plane_transforms
+from nlrelu_tf.training.cpu.windows import Axis, max_pool
 
 RANDOM = np.random.default_rng(0)
 sizes, paddings = st.integers(1, 15), st.sampled_from(["same", "valid"])

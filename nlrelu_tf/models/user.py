@@ -8,8 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.activations.configs import Description
-from nlrelu_tf.activations.inspection import (
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.models.configs import Description
+from nlrelu_tf.models.heads import final_operation
+from nlrelu_tf.models.inspection import (
     Path,
     all_layers,
     example_shape,
@@ -21,9 +23,7 @@ from nlrelu_tf.activations.inspection import (
     trace,
     variables_by_path,
 )
-from nlrelu_tf.activations.replacement import Sites, find_sites, rewrite
-from nlrelu_tf.errors import InputError
-from nlrelu_tf.networks.heads import final_operation
+from nlrelu_tf.models.replacement import Sites, find_sites, rewrite
 
 _SCALING_STEPS = ("Rescaling", "Normalization", "Embedding", "Divide", "TrueDivide", "Multiply")
 _REGRESSION_LOSSES = ("mse", "mae", "mape", "msle", "huber", "log_cosh", "mean_")

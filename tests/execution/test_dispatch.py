@@ -8,7 +8,7 @@ import keras
 import pytest
 
 import nlrelu_tf as nl
-from nlrelu_tf.studies import dispatch, progress, worker
+from nlrelu_tf.execution import dispatch, progress, runner, worker
 from nlrelu_tf.training.loop import train_run
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -72,11 +72,11 @@ def test_estimates_and_progress_leave_out_what_a_checkpoint_holds(blobs, here, m
         return train_run(trainer, spec, checkpoint, lambda steps: 1 / (steps <= 90), checkpoint_seconds=0)
 
     options = {"network": "mlp", "dataset": blobs, "steps": 100, "batch_size": 10, "out": "study", **here}
-    monkeypatch.setattr(worker, "_measure", lambda *_: {"step_seconds": 1, "compile_seconds": 0})
+    monkeypatch.setattr(runner, "_measure", lambda *_: {"step_seconds": 1, "compile_seconds": 0})
     # Evaluating the 130 examples costs as much as 13 / 3 steps.
     assert nl.train(**options, dry_run=True).seconds == pytest.approx(100 + 13 / 3)
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "train_run", stop_at_nine_tenths)
+        patch.setattr(runner, "train_run", stop_at_nine_tenths)
         assert nl.train(**options).runs["status"][0] == "error"
     assert nl.train(**options, dry_run=True).seconds == pytest.approx(10 + 13 / 3)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from nlrelu_tf.activations.custom_code import behaviour_of
+from nlrelu_tf.models.custom_code import behaviour_of
 
 
 def in_module(value):

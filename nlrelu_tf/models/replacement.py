@@ -10,9 +10,10 @@ from typing import Any
 import keras
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.activations.configs import Description, dictionaries
-from nlrelu_tf.activations.custom_code import names_in
-from nlrelu_tf.activations.inspection import (
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.models.configs import Description, dictionaries
+from nlrelu_tf.models.custom_code import names_in
+from nlrelu_tf.models.inspection import (
     all_layers,
     is_graph,
     is_stock,
@@ -22,7 +23,6 @@ from nlrelu_tf.activations.inspection import (
     trace,
     variables_by_path,
 )
-from nlrelu_tf.errors import InputError
 
 _Where = Callable[[Any], bool]
 _CAPPED = ("relu6", "Relu6")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import keras
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.activations.inspection import all_layers, is_graph
-from nlrelu_tf.networks.seeding import build_unallocated
+from nlrelu_tf.models.inspection import all_layers, is_graph
+from nlrelu_tf.models.seeding import build_unallocated
 from nlrelu_tf.networks.sources import Network
 
 

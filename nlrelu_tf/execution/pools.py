@@ -18,9 +18,9 @@ import loky
 import nlrelu_launcher
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.studies.hardware import Hardware, Seat, local_seats, usable_cores, worker_memory
-from nlrelu_tf.studies.plan import PlannedRun
-from nlrelu_tf.studies.worker import Devices, Job, Reply, release_memory, run_job
+from nlrelu_tf.execution.hardware import Hardware, Seat, local_seats, usable_cores, worker_memory
+from nlrelu_tf.execution.planned import PlannedRun
+from nlrelu_tf.execution.worker import Devices, Job, Reply, release_memory, run_job
 from nlrelu_tf.training.strategies import reusable
 
 _CONNECT_SECONDS, _FIRST_WORKER_SECONDS = 10, 60

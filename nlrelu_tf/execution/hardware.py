@@ -10,9 +10,9 @@ import loky
 import psutil
 import tensorflow as tf
 
-from nlrelu_tf.data.memory import gigabytes, total_memory
 from nlrelu_tf.errors import InputError, one_of, whole_number
-from nlrelu_tf.studies.plan import PlannedRun
+from nlrelu_tf.execution.planned import PlannedRun
+from nlrelu_tf.machine import gigabytes, total_memory
 
 _WORKER_BYTES = 3 * 2**29
 _USABLE_SHARE = 0.85

@@ -14,9 +14,9 @@ import keras
 # Without this scope, which Keras's own saving uses, a layer shared between nested models would come back as two.
 from keras.src.saving.serialization_lib import ObjectSharingScope
 
-from nlrelu_tf.activations.custom_code import behaviour_of
-from nlrelu_tf.activations.inspection import all_layers, is_stock
 from nlrelu_tf.errors import InputError
+from nlrelu_tf.models.custom_code import behaviour_of
+from nlrelu_tf.models.inspection import all_layers, is_stock
 
 _NAME_KEYS = ("name", "shared_object_id")
 

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from nlrelu_tf.training.windows import Axis
+from nlrelu_tf.training.cpu.windows import Axis
 
 # More points than these and infinity would cost float32 too much accuracy.
 _WINOGRAD_POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)

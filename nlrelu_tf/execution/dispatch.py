@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nlrelu_tf.studies.hardware import Hardware
-from nlrelu_tf.studies.plan import PlannedRun
-from nlrelu_tf.studies.pools import Lane, Pool, open_pool
-from nlrelu_tf.studies.worker import Job, Reply
+from nlrelu_tf.execution.hardware import Hardware
+from nlrelu_tf.execution.planned import PlannedRun
+from nlrelu_tf.execution.pools import Lane, Pool, open_pool
+from nlrelu_tf.execution.worker import Job, Reply
 from nlrelu_tf.training.spec import RunResult
 
 _POLL_SECONDS = 0.5

@@ -5,7 +5,7 @@ import tensorflow as tf
 from keras import layers
 
 import nlrelu_tf as nl
-from nlrelu_tf.activations.inspection import all_layers
+from nlrelu_tf.models.inspection import all_layers
 
 RANDOM = np.random.default_rng(0)
 

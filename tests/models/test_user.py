@@ -7,7 +7,7 @@ import pytest
 from keras import layers
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.networks.seeding import SeededModel
+from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.networks.sources import resolve_network
 
 SOURCE = """

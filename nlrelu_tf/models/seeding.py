@@ -10,7 +10,7 @@ import keras
 import numpy as np
 from keras.src.random.seed_generator import global_seed_generator
 
-from nlrelu_tf.activations.inspection import all_layers, is_stock, trace
+from nlrelu_tf.models.inspection import all_layers, is_stock, trace
 
 
 def build_unallocated(build: Callable[[], keras.Model]) -> keras.Model:

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from nlrelu_tf.training.transforms import PlaneTransform, plane_transforms
-from nlrelu_tf.training.windows import Axis, axis_taps, window_taps
+from nlrelu_tf.training.cpu.transforms import PlaneTransform, plane_transforms
+from nlrelu_tf.training.cpu.windows import Axis, axis_taps, window_taps
 
 _FEWEST_CHANNELS = 8
 _MOST_SCRATCH, _MOST_WASTEFUL_SCRATCH = 2**27, 2**24

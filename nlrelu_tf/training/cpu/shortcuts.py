@@ -15,10 +15,10 @@ import tensorflow as tf
 from keras import layers
 
 from nlrelu_tf.activations.catalogue import is_activation_layer, is_rising
-from nlrelu_tf.activations.inspection import all_layers, is_stock
+from nlrelu_tf.models.inspection import all_layers, is_stock
 from nlrelu_tf.networks.response_normalization import LocalResponseNormalization
-from nlrelu_tf.training.product_convolution import plan_convolution
-from nlrelu_tf.training.windows import Axis, materialize, max_pool
+from nlrelu_tf.training.cpu.product_convolution import plan_convolution
+from nlrelu_tf.training.cpu.windows import Axis, materialize, max_pool
 
 _Step = Callable[[tf.Tensor], tf.Tensor]
 _TO_SPATIAL_FIRST, _TO_BATCH_FIRST = (1, 2, 0, 3), (2, 0, 1, 3)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import os
 import platform
 import threading
@@ -18,15 +17,10 @@ import numpy as np
 import psutil
 import tensorflow as tf
 
-from nlrelu_tf.analysis.diagnostics import diagnose
 from nlrelu_tf.data.dataset import Dataset
-from nlrelu_tf.training.loop import CHECKPOINT_SECONDS, Batches, train_run
+from nlrelu_tf.execution.runner import Runner
+from nlrelu_tf.training.loop import CHECKPOINT_SECONDS
 from nlrelu_tf.training.spec import RunResult, RunSpec
-from nlrelu_tf.training.step import Progress
-from nlrelu_tf.training.trainer import Trainer
-
-_DIAGNOSED_EXAMPLES = 500
-_MEASURED_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,7 @@ class _Workbench:
         # Runs take turns, since a trace alters the model that it reads.
         self.lock = threading.Lock()
         self.datasets: dict[str, Dataset] = {}
-        self._trainer: Trainer | None = None
+        self.runner = Runner()
         self._mirrored: Any = None
 
     def strategy(self, devices: Devices) -> Any:
@@ -89,18 +83,6 @@ class _Workbench:
             )
         return self._mirrored
 
-    def trainer(self, spec: RunSpec, strategy: Any) -> Trainer:
-        wanted = (spec.program, strategy or tf.distribute.get_strategy())
-        if self._trainer is None or (self._trainer.spec.program, self._trainer.strategy) != wanted:
-            self.drop_trainer()
-            self._trainer = Trainer(spec, self.datasets[spec.data], strategy)
-        return self._trainer
-
-    def drop_trainer(self) -> None:
-        if self._trainer is not None:
-            self._trainer = None
-            gc.collect()
-
 
 _WORKBENCH = _Workbench()
 _DATASETS_KEPT = 2
@@ -113,7 +95,7 @@ def run_job(job: Job | bytes, dataset: Dataset | None, strategy: Any = None) -> 
             # The parent pickles a job by value, so that classes from a notebook or a script can come along.
             reply = _run(cloudpickle.loads(job) if isinstance(job, bytes) else job, dataset, strategy)
         except Exception as error:
-            _WORKBENCH.drop_trainer()
+            _WORKBENCH.runner.release()
             message = " ".join(str(error).split())
             reply = Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
     return replace(reply, memory=psutil.Process().memory_info().rss)
@@ -122,7 +104,7 @@ def run_job(job: Job | bytes, dataset: Dataset | None, strategy: Any = None) -> 
 def release_memory() -> None:
     """For a study that ran inside the caller's process."""
     with _WORKBENCH.lock:
-        _WORKBENCH.drop_trainer()
+        _WORKBENCH.runner.release()
         _WORKBENCH.datasets.clear()
 
 
@@ -134,10 +116,9 @@ def _run(job: Job, dataset: Dataset | None, strategy: Any) -> Reply:
             del datasets[old]
     if spec.data not in datasets:
         return Reply(None)
-    began = time.perf_counter()
-    trainer = _WORKBENCH.trainer(spec, strategy or _WORKBENCH.strategy(job.devices))
+    runner, strategy = _WORKBENCH.runner, strategy or _WORKBENCH.strategy(job.devices)
     if job.only_measure:
-        return Reply(RunResult("ok", _measure(trainer, spec, began)))
+        return Reply(RunResult("ok", runner.measure(spec, datasets[spec.data], strategy)))
 
     nearby = job.scratch.is_dir()
     checkpoint = job.checkpoint if nearby else Path.home() / ".cache" / "nlrelu-tf" / job.checkpoint.name
@@ -153,50 +134,20 @@ def _run(job: Job, dataset: Dataset | None, strategy: Any) -> Reply:
                 (job.scratch / spec.key).write_text(str(steps))
 
     interval = float(os.environ.get("NLRELU_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
-    result = train_run(trainer, spec, checkpoint, report, interval)
+    result = runner.train(spec, datasets[spec.data], strategy, checkpoint, report, interval)
     if not nearby:
         checkpoint.unlink(missing_ok=True)
-    health = _activation_health(trainer) if spec.diagnose and result.status != "diverged" else {}
-    weights = [weight.numpy() for weight in trainer.model.weights] if job.return_weights else None
-    return Reply(replace(result, values={**result.values, **health, **_set_up(trainer)}), weights)
+    weights = runner.weights() if job.return_weights else None
+    return Reply(replace(result, values={**result.values, **_set_up(strategy)}), weights)
 
 
-def _measure(trainer: Trainer, spec: RunSpec, began: float) -> dict[str, float]:
-    data = trainer.dataset
-    training = data.partition(spec.folds, spec.fold)[0]
-    rows = Batches(training, spec.batch_size, spec.seed).at(0)[0]
-    # With a rate of 0 the loss stays finite, so every step is really taken.
-    trainer.start(replace(spec, learning_rate=0.0), rows)
-    trainer.train(rows, 0, 1, Progress())
-    trainer.evaluate(data.x, data.y, training[:1])
-    ready, steps = time.perf_counter(), 0
-    while time.perf_counter() - ready < _MEASURED_SECONDS:
-        steps += trainer.train(rows, 0, min(len(rows), steps + 1), Progress())[0]
-    return {
-        "compile_seconds": ready - began,
-        "step_seconds": (time.perf_counter() - ready) / steps,
-    }
-
-
-def _activation_health(trainer: Trainer) -> dict[str, float]:
-    if not any(map(trainer.spec.network.is_studied, trainer.model.layers)):
-        return {}
-    x = trainer.dataset.x
-    table = diagnose(trainer.model, trainer.feed(x[:: max(1, len(x) // _DIAGNOSED_EXAMPLES)]).numpy())
-    return {
-        "dead_fraction": float(table["dead_fraction"].mean()),
-        "bias_shift": float(table["mean"].abs().mean()),
-        "variance_spread": float(table["variance_spread"].iloc[0]),
-    }
-
-
-def _set_up(trainer: Trainer) -> dict[str, Any]:
+def _set_up(strategy: Any) -> dict[str, Any]:
     gpus = tf.config.get_visible_devices("GPU")
     device = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else processor_name()
     return {
         "machine": f"{platform.system()} {platform.machine()}, {device}",
         "threads": tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count(),
-        "replicas": trainer.strategy.num_replicas_in_sync,
+        "replicas": strategy.num_replicas_in_sync if strategy else 1,
         "versions": _versions(),
     }
 

@@ -1,0 +1,1 @@
+"""Hardware, workers, pools and progress."""

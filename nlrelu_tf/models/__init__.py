@@ -1,0 +1,1 @@
+"""Any Keras model: finding its activations, copying, replacing, seeding and identity."""

@@ -1,0 +1,1 @@
+"""Cheaper ways to take the same training step on a CPU."""
