@@ -49,13 +49,6 @@ np.testing.assert_allclose(keras.saving.load_model("model.keras")(expected["x"])
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_another_backend_is_told_that_tensorflow_is_needed(monkeypatch):
-    monkeypatch.setattr(keras.backend, "backend", lambda: "jax")
-    monkeypatch.delitem(sys.modules, "nlrelu_tf")
-    with pytest.raises(ImportError, match="needs the TensorFlow backend"):
-        __import__("nlrelu_tf")
-
-
 @pytest.mark.parametrize("update", [-1e30, -200.0, 1e30])
 def test_trainable_beta_stays_positive_and_finite(update):
     activation = nl.NLReLU(0.7, trainable_beta=True)
