@@ -13,7 +13,7 @@ from nlrelu_tf.execution.hardware import Hardware
 from nlrelu_tf.execution.planned import PlannedRun
 from nlrelu_tf.execution.pools import Lane, Pool, open_pool
 from nlrelu_tf.execution.worker import Job, Reply
-from nlrelu_tf.training.spec import RunResult
+from nlrelu_tf.training.result import RunResult
 
 _POLL_SECONDS = 0.5
 

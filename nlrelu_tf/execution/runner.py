@@ -13,7 +13,8 @@ import tensorflow as tf
 from nlrelu_tf.analysis.diagnostics import diagnose
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.training.loop import Batches, train_run
-from nlrelu_tf.training.spec import RunResult, RunSpec
+from nlrelu_tf.training.result import RunResult
+from nlrelu_tf.training.spec import RunSpec
 from nlrelu_tf.training.step import Progress
 from nlrelu_tf.training.trainer import Trainer
 

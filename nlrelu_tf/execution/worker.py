@@ -20,7 +20,8 @@ import tensorflow as tf
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.execution.runner import Runner
 from nlrelu_tf.training.loop import CHECKPOINT_SECONDS
-from nlrelu_tf.training.spec import RunResult, RunSpec
+from nlrelu_tf.training.result import RunResult
+from nlrelu_tf.training.spec import RunSpec
 
 
 @dataclass(frozen=True)

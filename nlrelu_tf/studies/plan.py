@@ -27,6 +27,11 @@ class Plan:
     details: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
 
+    @property
+    def scored_rows(self) -> list[dict[str, Any]]:
+        """All but the trials of a search for learning rates."""
+        return [row for row in self.rows if row.get("role", "scored") == "scored"]
+
 
 def varied_settings(rows: list[dict[str, Any]]) -> list[str]:
     """The columns that, with the activation, tell these runs apart."""

@@ -15,7 +15,7 @@ from nlrelu_tf.studies.plan import Plan, varied_settings
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
 from nlrelu_tf.training.loop import steps_saved
-from nlrelu_tf.training.spec import RunResult
+from nlrelu_tf.training.result import RunResult
 
 MOST_RUNS = 100_000
 

@@ -1,29 +1,32 @@
 """A study's folder: its plan, and a record for each finished run. docs/format.md describes the files."""
 
-import hashlib
-import json
-import math
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.files import PARTIAL_SUFFIX, write_text
+from nlrelu_tf.files import PARTIAL_SUFFIX
+from nlrelu_tf.studies import formats
+from nlrelu_tf.studies.formats import DamagedFileError
 from nlrelu_tf.studies.plan import Plan
-from nlrelu_tf.training.spec import RunResult
+from nlrelu_tf.training.result import RunResult
 
-FORMAT_VERSION = 1
-_PLAN, _EARLIER = "study.json", "earlier"
-_OUTPUTS = ("runs.csv", "curves.csv", "published_vs_measured.csv", "report.html", "figures", "tables")
-
-
-class DamagedFileError(InputError):
-    pass
+_PLAN, _EARLIER, _RECORDS, _LOCK = "study.json", "earlier", "records", ".lock"
+_OUTPUTS = (
+    *("runs.csv", "curves.csv", "rate_search.csv", "published_vs_measured.csv"),
+    *("report.html", "figures", "tables", "tensorboard"),
+)
+_KEY = "[0-9a-f]+"
+_LEFTOVER = re.compile(rf"{_KEY}\.(json|npz)\..+{re.escape(PARTIAL_SUFFIX)}")
+# Removing the lock's file after its release could take it from its next holder. But Windows can't remove an open
+# file, and there filelock removes it on release.
+_REMOVES_HELD_LOCK = os.name != "nt"
 
 
 class Store:
@@ -32,20 +35,16 @@ class Store:
     def __init__(self, folder: Path):
         self.folder = folder
         # A superseded plan shares the records of the folder that it was in.
-        is_earlier = folder.resolve().parent.name == _EARLIER and (folder.resolve().parents[1] / _PLAN).exists()
-        self._records = (folder.resolve().parents[1] if is_earlier else folder) / "records"
+        is_earlier = folder.resolve().parent.name == _EARLIER and formats.is_ours(folder.resolve().parents[1] / _PLAN)
+        self._records = (folder.resolve().parents[1] if is_earlier else folder) / _RECORDS
         self.damaged: dict[str, Path] = {}
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Claims the folder for one command. The system drops the claim if the process dies."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"out must be a folder, but {self.folder} is a file.")
-        foreign = [name for name in _OUTPUTS if (self.folder / name).exists()]
-        if foreign and not (self.folder / _PLAN).exists() and not self._records.exists():
-            raise InputError(f"{self.folder} isn't a study's folder, and a study would overwrite its {foreign[0]}.")
+        self._require_ours()
         self.folder.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.folder / ".lock")
+        lock = filelock.FileLock(self.folder / _LOCK)
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
@@ -53,63 +52,92 @@ class Store:
                 f"Another command is running a study in {self.folder}. Wait for it, or use another folder."
             ) from None
         try:
-            for name in ("records", "checkpoints", "weights"):
+            for name in (_RECORDS, "checkpoints", "weights"):
                 for leftover in self.folder.glob(f"{name}/*{PARTIAL_SUFFIX}"):
-                    leftover.unlink(missing_ok=True)
+                    if _LEFTOVER.fullmatch(leftover.name):
+                        leftover.unlink(missing_ok=True)
             yield
         finally:
-            (self.folder / ".lock").unlink(missing_ok=True)
+            if _REMOVES_HELD_LOCK:
+                (self.folder / _LOCK).unlink(missing_ok=True)
             lock.release()
+
+    def _require_ours(self) -> None:
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"out must be a folder, but {self.folder} is a file.")
+        plan, lock = self.folder / _PLAN, self.folder / _LOCK
+        if formats.is_ours(plan):
+            return
+        if plan.is_file():
+            with suppress(DamagedFileError):
+                formats.read_json(plan)  # A later format says so, and a plan that was only laid out anew is ours.
+                return
+        # Our records vouch for a folder whose plan is lost or damaged past knowing.
+        if any(map(formats.is_ours, self._records.glob("*.json"))):
+            return
+        foreign = [name for name in (_PLAN, _RECORDS, *_OUTPUTS) if os.path.lexists(self.folder / name)]
+        foreign += [_LOCK] if lock.exists() and lock.stat().st_size else []
+        if foreign:
+            raise InputError(
+                f"{self.folder} isn't a study's folder, and a study would overwrite its {foreign[0]}. "
+                "Give another folder as out."
+            )
 
     def read_plan(self) -> Plan:
         if not (self.folder / _PLAN).is_file():
             raise InputError(f"{self.folder} holds no study: it has no {_PLAN}.")
-        return Plan(**_read(self.folder / _PLAN))
+        return Plan(**formats.read_json(self.folder / _PLAN)[1])
 
     def write_plan(self, plan: Plan) -> None:
-        _write(self.folder / _PLAN, asdict(plan))
+        formats.write_json(self.folder / _PLAN, vars(plan))
 
-    def set_aside_if_superseded(self, plan: Plan) -> Path | None:
-        """Moves the stored plan and its report to `earlier/N` if `plan` would drop any of its finished runs."""
+    @cached_property
+    def _previous_plan(self) -> Plan | None:
+        """What the folder held before this command, until that is set aside."""
         try:
-            old = self.read_plan() if (self.folder / _PLAN).exists() else None
+            return self.read_plan() if (self.folder / _PLAN).exists() else None
         except DamagedFileError:
             return None
-        if old is None:
+
+    def set_aside_if_superseded(self, plan: Plan) -> Path | None:
+        """Moves the previous command's plan and report to `earlier/N` if `plan` would drop any of its finished runs.
+
+        Call it before each `write_plan`: a plan that grows may part from the previous one at any step.
+        """
+        old = self._previous_plan
+        if old is None or not self._supersedes(plan, old):
             return None
-        old_keys, new_keys = ({row["key"] for row in each.rows} for each in (old, plan))
-        # A Bayesian search plans its trials as it goes, so at first its own earlier ones seem dropped.
-        resumed = old.command == plan.command and bool(old_keys & new_keys)
-        dropped = any(self._record_path(key).exists() for key in old_keys - new_keys)
-        other_items = old.kind != plan.kind or not set(old.details.get("items", ())) <= set(
-            plan.details.get("items", ())
-        )
-        if resumed or not (dropped or other_items):
-            return None
-        numbers = [int(path.name) for path in self.folder.glob(f"{_EARLIER}/*") if path.name.isdigit()]
+        numbers = [int(path.name) for path in self.folder.glob(f"{_EARLIER}/*") if path.name.isdecimal()]
         aside = self.folder / _EARLIER / str(max(numbers, default=0) + 1)
         Store(aside).write_plan(old)
         for name in _OUTPUTS:
             if (self.folder / name).exists():
                 (self.folder / name).rename(aside / name)
+        self._previous_plan = None
         return aside
+
+    def _supersedes(self, new: Plan, old: Plan) -> bool:
+        if old.kind != new.kind or not set(old.details.get("items", ())) <= set(new.details.get("items", ())):
+            return True
+        old_keys, new_keys = ({row["key"] for row in each.rows} for each in (old, new))
+        # Searches plan their runs as they go, so while one retraces the old plan, the rest of that only seems dropped.
+        may_grow = old.command == new.command or not new.scored_rows
+        if may_grow and new_keys <= old_keys:
+            return False
+        return any(self._record_path(key).exists() for key in old_keys - new_keys)
 
     def read_result(self, key: str) -> RunResult | None:
         """None if the run has no record, or a damaged one, which `damaged` then names."""
-        path = self._record_path(key)
         try:
-            record = _read(path)
-            if record["run"]["key"] != key:
-                raise DamagedFileError(path)
+            return formats.read_record(self._record_path(key))
         except FileNotFoundError:
             return None
-        except DamagedFileError:
-            self.damaged[key] = path
+        except DamagedFileError as error:
+            self.damaged[key] = error.path
             return None
-        return RunResult(record["status"], record["values"], record["curve"])
 
     def write_result(self, row: dict[str, Any], result: RunResult) -> None:
-        _write(self._record_path(row["key"]), {"run": row, **asdict(result)})
+        formats.write_record(self._record_path(row["key"]), row, result)
         self.damaged.pop(row["key"], None)
         if result.status != "error":
             self.checkpoint_path(row["key"]).unlink(missing_ok=True)
@@ -121,40 +149,6 @@ class Store:
         return self.folder / "weights" / f"{key}.npz"
 
     def _record_path(self, key: str) -> Path:
-        if not re.fullmatch(r"[0-9a-f]+", key):
+        if not re.fullmatch(_KEY, key):
             raise InputError(f"{self.folder / _PLAN} holds a key that isn't a hash: {key!r}")
         return self._records / f"{key}.json"
-
-
-def _checksum(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _as_json(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those become null."""
-    if isinstance(value, dict):
-        return {name: _as_json(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _write(path: Path, content: dict[str, Any]) -> None:
-    content = _as_json(content)
-    write_text(path, json.dumps({"format": FORMAT_VERSION, "sha256": _checksum(content), "content": content}) + "\n")
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        envelope = json.loads(path.read_bytes())
-        newer = envelope["format"] > FORMAT_VERSION
-        intact = newer or envelope["sha256"] == _checksum(envelope["content"])
-    except (ValueError, KeyError, TypeError):
-        newer = intact = False
-    if newer:
-        raise InputError(
-            f"{path} has format {envelope['format']}, from a later version of nlrelu-tf. Upgrade to open it."
-        )
-    if not intact:
-        raise DamagedFileError(f"{path} is damaged. Run the study's command again: it will reuse every whole record.")
-    return envelope["content"]

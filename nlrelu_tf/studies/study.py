@@ -57,7 +57,7 @@ class Study:
             if result := store.read_result(row["key"]):
                 rows.append({**row, "status": result.status, **result.values})
                 # Kept as lists, thousands of curves would have the garbage collector scan them again and again.
-                self._curves.append(np.array(result.curve, float).reshape(-1, len(CURVE_COLUMNS)))
+                self._curves.append(np.array([result.curve.get(name, []) for name in CURVE_COLUMNS], float).T)
         self._damaged = sorted(store.damaged.values())
         self.pending = len(self.plan.rows) - len(rows)
         runs = pd.DataFrame(rows)

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from nlrelu_tf.training.checkpoints import load_arrays, load_facts, save_arrays
-from nlrelu_tf.training.spec import METRICS, RunResult, RunSpec
+from nlrelu_tf.training.result import RunResult
+from nlrelu_tf.training.spec import CURVE_COLUMNS, METRICS, RunSpec
 from nlrelu_tf.training.step import Progress
 from nlrelu_tf.training.trainer import Trainer
 
@@ -115,8 +116,7 @@ def train_run(
     if paces:
         seconds, steps = zip(*paces, strict=True)
         facts["step_seconds"] = float(np.quantile(seconds, 0.5, weights=steps, method="inverted_cdf"))
-    # float32 has no more digits than these, and curves are most of a record.
-    curve = [[step, *(float(f"{value:.6g}") for value in values)] for step, *values in position.curve]
+    curve = {name: [point[index] for point in position.curve] for index, name in enumerate(CURVE_COLUMNS)}
     return RunResult(status, {**metrics, **facts}, curve)
 
 

@@ -1,10 +1,8 @@
 """What goes into a training run, and what comes out."""
 
 import hashlib
-import math
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.data.dataset import HOLDOUT
@@ -55,22 +53,3 @@ class RunSpec:
         """Equal for runs that can share one compiled step."""
         activation = Activation("nlrelu", 1.0) if self.activation.name == "nlrelu" else self.activation
         return replace(self, activation=activation, seed=0, steps=0, learning_rate=0, folds=0, fold=0).key
-
-
-@dataclass(frozen=True)
-class RunResult:
-    """How a run ended.
-
-    Attributes:
-        status: `ok`, `not_converged`, `diverged` or `error`.
-        values: Metrics of the final weights, seconds, and the device set-up. Each becomes a column of the runs table.
-        curve: Rows of CURVE_COLUMNS.
-    """
-
-    status: str
-    values: dict[str, Any]
-    curve: list[list[float]] = field(default_factory=list)
-
-    @classmethod
-    def failure(cls, message: str) -> "RunResult":
-        return cls("error", {**dict.fromkeys(METRICS, math.nan), "error": message})

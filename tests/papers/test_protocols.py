@@ -14,7 +14,8 @@ from nlrelu_tf.papers.published import in_run_terms, published, setting_of
 from nlrelu_tf.papers.reproduction import PAPERS
 from nlrelu_tf.studies import plan
 from nlrelu_tf.studies.options import Running
-from nlrelu_tf.training.spec import METRICS, RunResult
+from nlrelu_tf.training.result import RunResult
+from nlrelu_tf.training.spec import METRICS
 
 RUNS_AND_STEPS = {
     "liu2019": {

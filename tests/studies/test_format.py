@@ -42,8 +42,8 @@ def test_a_format_1_model_with_every_layer_of_ours():
 
 def test_a_later_format_is_refused_and_left_alone():
     plan = Path(shutil.copytree(FORMAT1 / "compare", "study"), "study.json")
-    plan.write_text('{"format": 2}')
+    plan.write_text('{"format": 3}')
     for call in (lambda: nl.load_study("study"), lambda: nl.compare(out="study")):
         with pytest.raises(ValueError, match="later version"):
             call()
-    assert plan.read_text() == '{"format": 2}'
+    assert plan.read_text() == '{"format": 3}'
