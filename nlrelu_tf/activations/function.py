@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
+from keras import ops
 
 from nlrelu_tf.activations import kernel
 from nlrelu_tf.activations.layer import NLReLU
@@ -21,7 +21,7 @@ def nlrelu(x: Any, beta: Any = 1.0) -> Any:
     array([0.       , 0.       , 0.6931472], dtype=float32)
 
     Args:
-        x: A tensor, an array or a symbolic Keras tensor. Integers are cast to Keras's float type.
+        x: A tensor (which may be ragged), an array or a symbolic Keras tensor. Integers are cast to Keras's float type.
         beta: A finite number above 0, or a tensor or variable of such numbers that broadcasts to the shape of `x`
             and receives a gradient.
 
@@ -30,16 +30,20 @@ def nlrelu(x: Any, beta: Any = 1.0) -> Any:
     """
     if isinstance(x, keras.KerasTensor):
         return NLReLU(beta, dtype=x.dtype if keras.backend.is_float_dtype(x.dtype) else None)(x)
-    if not isinstance(x, tf.Tensor):
-        x = tf.convert_to_tensor(x)
-    if x.dtype.is_complex or not x.dtype.is_numeric:
-        raise InputError(f"x must hold real numbers. Received: dtype={x.dtype.name}")
-    if not x.dtype.is_floating:
-        x = tf.cast(x, keras.config.floatx())
-    if not isinstance(beta, tf.Tensor | tf.Variable | keras.Variable | np.ndarray):
-        return kernel.apply(x, positive_number("beta", beta))
-    beta = tf.convert_to_tensor(beta)
-    known = tf.get_static_value(beta)
+    if not ops.is_tensor(x):
+        x = ops.convert_to_tensor(x)
+    dtype = keras.backend.standardize_dtype(x.dtype)
+    if not keras.backend.is_float_dtype(dtype):
+        if not keras.backend.is_int_dtype(dtype):
+            raise InputError(f"x must hold real numbers. Received: dtype={dtype}")
+        x = ops.cast(x, keras.config.floatx())
+    return kernel.apply(x, _checked(beta))
+
+
+def _checked(beta: Any) -> Any:
+    if isinstance(beta, float) or not (ops.is_tensor(beta) or isinstance(beta, keras.Variable | np.ndarray)):
+        return positive_number("beta", beta)
+    known = beta if isinstance(beta, np.ndarray) else kernel.known_value(beta)
     if known is not None and not np.all((known > 0) & np.isfinite(known)):
         raise InputError(f"beta must be a finite number above 0. Received: beta={known}")
-    return kernel.apply(x, beta)
+    return beta

@@ -1,105 +1,43 @@
-"""The arithmetic of NLReLU and its gradient, on TensorFlow tensors."""
+"""The arithmetic of NLReLU, on tensors of Keras's backend."""
 
-import contextlib
-import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
-import tensorflow as tf
+import keras
+import numpy as np
+from keras import ops
 
-# Below these sizes a fused kernel saves less than it costs to launch.
-_FUSE_EAGER_FROM = 1 << 19
-_FUSE_GRAPH_FROM = 1 << 14
-_ASSUMED_UNKNOWN_DIMENSION = 32
-_MOST_FUSED_EAGER_SHAPES = 16
-_fused_eager_shapes: set[tuple[int, ...]] = set()
-
-# The raw ops skip Python-side dispatch, which is most of the cost on small eager tensors.
-_ops = tf.raw_ops
+ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
+if ON_TENSORFLOW:
+    from nlrelu_tf.activations import tensorflow_kernel
 
 
-def apply(x: tf.Tensor, beta: float | tf.Tensor) -> tf.Tensor:
+def apply(x: Any, beta: Any) -> Any:
     """ln(β·max(0, x) + 1) for a floating `x`. A tensor β broadcasts against `x` and receives a gradient."""
-    if x.dtype.size < 4:
+    dtype = keras.backend.standardize_dtype(x.dtype)
+    if dtype not in ("float32", "float64"):
         # β·x overflows float16, and half types lose small values.
-        return tf.cast(apply(tf.cast(x, tf.float32), beta), x.dtype)
-    if isinstance(beta, float):
-        return _with_fixed_beta(x, beta=beta)
-    return _with_learned_beta(x, tf.cast(beta, x.dtype))
+        return ops.cast(apply(ops.cast(x, "float32"), beta), dtype)
+    if not isinstance(beta, float):
+        beta = ops.cast(beta, dtype)
+    return elementwise(tensorflow_kernel.apply if ON_TENSORFLOW else _formula, x, beta)
 
 
-def _with_fixed_beta(x: tf.Tensor, beta: float) -> tf.Tensor:
-    @tf.custom_gradient
-    def activate(x: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        return _run(_value, beta, _unwatched(x)), lambda upstream: _run(_input_gradient, beta, x, upstream)
-
-    return activate(x)
+def _formula(x: Any, beta: Any) -> Any:
+    # Unlike relu and maximum, this has slope 1 at 0, which gives the paper's Eq. 2.
+    return ops.log1p(ops.where(x < 0, 0, x) * beta)
 
 
-@tf.custom_gradient
-def _with_learned_beta(x: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
-    def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        to_x = _run(_input_gradient, beta, x, upstream)
-        # ∂f/∂β = x / (βx + 1) = ∂f/∂x · x / β.
-        broadcast_axes = _ops.BroadcastGradientArgs(s0=tf.shape(x), s1=tf.shape(beta))[1]
-        return to_x, tf.reshape(tf.reduce_sum(to_x * tf.nn.relu(x), broadcast_axes), tf.shape(beta)) / beta
-
-    return _run(_value, _unwatched(beta), _unwatched(x)), gradient
+def elementwise(function: Callable[[Any, Any], Any], x: Any, parameter: Any) -> Any:
+    """`function(x, parameter)`, even if `x` is ragged and the function takes only dense tensors."""
+    return tensorflow_kernel.elementwise(function, x, parameter) if ON_TENSORFLOW else function(x, parameter)
 
 
-def _unwatched(x: tf.Tensor) -> tf.Tensor:
-    # A tape would otherwise have the fused kernel write out every intermediate result.
-    return tf.stop_gradient(x) if tf.executing_eagerly() else x
-
-
-def _value(beta: Any, x: tf.Tensor) -> tf.Tensor:
-    scaled = _ops.Mul(x=_ops.Maximum(x=x, y=0.0), y=beta)
-    if tf.executing_eagerly():
-        return _ops.Log1p(x=scaled)
-    # A graph may be exported, and ONNX has no Log1p. So take the log of the rounded sum, then add back what the
-    # rounding lost, times the slope (2 − total is near enough to 1 / total, and past 2 nothing is needed). The maximum
-    # stops optimisers from cancelling the correction. relu6 keeps it finite; a minimum would spoil int8 exports.
-    total = tf.maximum(scaled + 1, 1)
-    slope = tf.nn.relu(2 - total)
-    return tf.math.log(total) + (tf.nn.relu6(scaled) - (1 - slope)) * slope
-
-
-def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
-    """The paper's Eq. 2: β / (βx + 1) from 0 upwards, and 0 below."""
-    total = _ops.AddV2(x=_ops.Mul(x=_ops.Maximum(x=x, y=0.0), y=beta), y=1.0)
-    return _ops.SelectV2(
-        condition=_ops.Less(x=x, y=0.0), t=0.0, e=_ops.RealDiv(x=_ops.Mul(x=upstream, y=beta), y=total)
-    )
-
-
-def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
-    """Evaluates an element-wise formula, in one pass over memory if the tensor is large."""
-    if tf.executing_eagerly():
-        if not _has_fused_kernel(x):
-            return formula(beta, x, *others)
-        tensors = [tf.convert_to_tensor(tensor, x.dtype) for tensor in (beta, x, *others)]
-        return _compiled(formula, x.dtype, *(tuple(tensor.shape) for tensor in tensors))(*tensors)
-    sizes = None if x.shape.rank is None else [_ASSUMED_UNKNOWN_DIMENSION if size is None else size for size in x.shape]
-    large = sizes is None or math.prod(sizes) >= _FUSE_GRAPH_FROM
-    # Unlike `jit_compile`, a scope leaves plain ops for exporters, and TensorFlow compiles it only for shapes that
-    # recur, so ever-changing shapes don't cause a storm of compiles.
-    with tf.xla.experimental.jit_scope() if large else contextlib.nullcontext():
-        return formula(beta, x, *map(tf.convert_to_tensor, others))
-
-
-def _has_fused_kernel(x: tf.Tensor) -> bool:
-    """Only the first large shapes get one, so compiles are bounded and a shape always rounds the same way."""
-    shape = tuple(x.shape)
-    # Not every kind of GPU has XLA.
-    if math.prod(shape) < _FUSE_EAGER_FROM or "CPU" not in x.device:
-        return False
-    if len(_fused_eager_shapes) < _MOST_FUSED_EAGER_SHAPES:
-        _fused_eager_shapes.add(shape)
-    return shape in _fused_eager_shapes
-
-
-@functools.cache
-def _compiled(formula: Callable[..., tf.Tensor], dtype: tf.DType, *shapes: tuple[int, ...]) -> Any:
-    function = tf.function(lambda *tensors: formula(*tensors), jit_compile=True, autograph=False)
-    return function.get_concrete_function(*(tf.TensorSpec(shape, dtype) for shape in shapes))
+def known_value(tensor: Any) -> np.ndarray | None:
+    """A tensor's value, or None if it is being traced."""
+    if ON_TENSORFLOW:
+        return tensorflow_kernel.known_value(tensor)
+    try:
+        return ops.convert_to_numpy(tensor)
+    except (TypeError, RuntimeError):  # JAX raises the first, and PyTorch the second.
+        return None

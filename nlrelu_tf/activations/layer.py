@@ -3,7 +3,7 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 from nlrelu_tf.activations import kernel
 from nlrelu_tf.errors import InputError, positive_number
@@ -61,16 +61,16 @@ class NLReLU(keras.layers.Layer):
         self.log_gain = self.add_weight(name="log_gain", shape=shape, initializer="zeros", autocast=False)
 
     @property
-    def current_beta(self) -> float | tf.Tensor:
+    def current_beta(self) -> Any:
         """The β in use: `beta` if it is fixed, and otherwise the learned tensor."""
         if not self.trainable_beta:
             return self.beta
-        log_gain = tf.cast(self.log_gain, keras.backend.result_type(self.log_gain.dtype, "float32"))
-        return self.beta * tf.exp(tf.clip_by_value(log_gain, -_LOG_GAIN_LIMIT, _LOG_GAIN_LIMIT))
+        log_gain = ops.cast(self.log_gain, keras.backend.result_type(self.log_gain.dtype, "float32"))
+        return self.beta * ops.exp(ops.clip(log_gain, -_LOG_GAIN_LIMIT, _LOG_GAIN_LIMIT))
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        if not inputs.dtype.is_floating:
-            inputs = tf.cast(inputs, self.compute_dtype)
+    def call(self, inputs: Any) -> Any:
+        if not keras.backend.is_float_dtype(inputs.dtype):
+            inputs = ops.cast(inputs, self.compute_dtype)
         return kernel.apply(inputs, self.current_beta)
 
     def compute_output_shape(self, input_shape: Any) -> Any:

@@ -3,7 +3,9 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
+
+from nlrelu_tf.activations import kernel
 
 
 @keras.saving.register_keras_serializable(package="nlrelu_tf")
@@ -22,8 +24,12 @@ class ChannelPReLU(keras.layers.Layer):
             name="alpha", shape=input_shape[-1:], initializer=keras.initializers.Constant(0.25)
         )
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        return tf.where(inputs > 0, inputs, inputs * self.alpha)
+    def call(self, inputs: Any) -> Any:
+        return kernel.elementwise(_prelu, inputs, ops.convert_to_tensor(self.alpha))
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
+
+
+def _prelu(x: Any, alpha: Any) -> Any:
+    return ops.where(x > 0, x, x * alpha)

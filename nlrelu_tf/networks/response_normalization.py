@@ -3,7 +3,7 @@
 from typing import Any
 
 import keras
-import tensorflow as tf
+from keras import ops
 
 
 @keras.saving.register_keras_serializable(package="nlrelu_tf")
@@ -17,10 +17,18 @@ class LocalResponseNormalization(keras.layers.Layer):
         self.radius, self.bias, self.alpha, self.exponent = radius, bias, alpha, exponent
         self.input_spec = keras.InputSpec(ndim=4)
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        # The op has no bfloat16 kernel, and the squares overflow float16.
-        outputs = tf.nn.lrn(tf.cast(inputs, tf.float32), self.radius, self.bias, self.alpha, self.exponent)
-        return tf.cast(outputs, inputs.dtype)
+    def call(self, inputs: Any) -> Any:
+        # TensorFlow's op has no bfloat16 kernel, and the squares overflow float16.
+        return ops.cast(self._normalize(ops.cast(inputs, "float32")), inputs.dtype)
+
+    def _normalize(self, x: Any) -> Any:
+        if keras.backend.backend() == "tensorflow":
+            import tensorflow as tf
+
+            return tf.nn.lrn(x, self.radius, self.bias, self.alpha, self.exponent)
+        squares = ops.pad(ops.square(x), [(0, 0), (0, 0), (0, 0), (self.radius, self.radius)])
+        nearby = sum(squares[..., start : start + x.shape[-1]] for start in range(2 * self.radius + 1))
+        return x / (self.bias + self.alpha * nearby) ** self.exponent
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return input_shape
