@@ -56,7 +56,13 @@ def test_onnx(model):
     np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: X})[0], model(X), atol=1e-5)
 
 
-def test_litert_float(model, tmp_path):
+def test_litert_float(model):
+    converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    np.testing.assert_allclose(run_litert(converted), model(X), atol=1e-5)
+
+
+@pytest.mark.skipif("litert" not in keras.Model.export.__doc__, reason="This Keras has no such format")
+def test_litert_through_keras(model, tmp_path):
     model.export("model.tflite", format="litert", verbose=False)
     np.testing.assert_allclose(run_litert((tmp_path / "model.tflite").read_bytes()), model(X), atol=1e-5)
 
