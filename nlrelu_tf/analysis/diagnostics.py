@@ -15,7 +15,7 @@ from nlrelu_tf.activations.catalogue import is_activation_layer
 from nlrelu_tf.activations.function import nlrelu
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.data.dataset import Dataset
-from nlrelu_tf.data.labels import read_labels
+from nlrelu_tf.data.targets import read_labels
 from nlrelu_tf.errors import InputError, whole_number
 from nlrelu_tf.models.heads import final_operation, to_logits
 from nlrelu_tf.models.inspection import all_layers, call_in_graph, example_shape, is_graph, overriding, steps_of

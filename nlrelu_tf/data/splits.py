@@ -1,31 +1,69 @@
-"""Stratified splits and folds. They depend on the labels alone, so every run of a study sees the same ones."""
+"""Splits and folds. They depend on the data alone, so every run of a study sees the same ones.
+
+`strata` holds a class number for each example, or is None for a plain random split. `groups` holds the index of each
+example's first copy, or is None; copies stay on one side. scikit-learn is slow to import, so it is imported late.
+"""
+
+import warnings
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from nlrelu_tf.errors import InputError
 
 TEST_SHARE = 0.2
 VALIDATION_SHARE = 0.1
 _SEED = 0
+_OUTSIZED = 5
+
+Indices = tuple[np.ndarray, np.ndarray]
 
 
-def stratified_split(y: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+def hold_out(count: int, share: float, strata: np.ndarray | None, groups: np.ndarray | None) -> Indices:
     """The indices to keep and to hold out. A class's only example is kept."""
-    counts = np.bincount(y)
-    splittable = np.flatnonzero(counts[y] > 1)
-    classes = int(np.count_nonzero(counts > 1))
-    if classes == 0:
-        raise InputError(f"{len(y)} examples are too few to split: each class needs at least three.")
-    size = max(classes, round(share * len(splittable)))
-    held = np.sort(train_test_split(splittable, test_size=size, stratify=y[splittable], random_state=_SEED)[1])
-    return np.setdiff1d(np.arange(len(y)), held), held
+    from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
+
+    units = _units(count, groups)
+    if groups is not None:
+        # One example with very many copies, such as a blank image, would fill the held-out part.
+        copies = np.bincount(groups)[units]
+        units = units[copies <= max(share * count / _OUTSIZED, _OUTSIZED * np.median(copies))]
+    splitter, labels, least = ShuffleSplit, None, 1
+    if strata is not None:
+        counts = np.bincount(strata[units])
+        units = units[counts[strata[units]] > 1]
+        splitter, labels, least = StratifiedShuffleSplit, strata[units], int(np.count_nonzero(counts > 1))
+    if len(units) < 2:
+        needed = "there must be" if strata is None else "each class needs"
+        raise InputError(f"{count:,} examples are too few to split: {needed} at least three that differ.")
+    _, held = next(
+        splitter(1, test_size=max(least, round(share * len(units))), random_state=_SEED).split(units, labels)
+    )
+    return _sides(count, units[held], groups)
 
 
-def stratified_fold(y: np.ndarray, fold: int, folds: int) -> tuple[np.ndarray, np.ndarray]:
+def fold_of(count: int, folds: int, fold: int, strata: np.ndarray | None, groups: np.ndarray | None) -> Indices:
     """The training and validation indices of one fold."""
-    counts = np.bincount(y)
-    smallest = counts[counts > 0].min()
-    if smallest < folds:
-        raise InputError(f"The smallest class has {smallest} training examples, too few for {folds} folds.")
-    return list(StratifiedKFold(folds, shuffle=True, random_state=_SEED).split(y, y))[fold]
+    from sklearn.model_selection import KFold, StratifiedKFold
+
+    units = _units(count, groups)
+    if len(units) < folds:
+        raise InputError(f"{len(units):,} distinct training examples are too few for {folds} folds.")
+    labels = None if strata is None or np.bincount(strata[units]).max() < folds else strata[units]
+    splitter = (KFold if labels is None else StratifiedKFold)(folds, shuffle=True, random_state=_SEED)
+    with warnings.catch_warnings():
+        # A value that some folds lack does no harm to a regression. `Dataset` refuses it in a classification.
+        warnings.filterwarnings("ignore", "The least populated class")
+        _, held = list(splitter.split(units, labels))[fold]
+    return _sides(count, units[held], groups)
+
+
+def _units(count: int, groups: np.ndarray | None) -> np.ndarray:
+    everything = np.arange(count)
+    return everything if groups is None else everything[groups == everything]
+
+
+def _sides(count: int, held_units: np.ndarray, groups: np.ndarray | None) -> Indices:
+    is_held = np.zeros(count, bool)
+    is_held[held_units] = True
+    is_held = is_held if groups is None else is_held[groups]
+    return np.flatnonzero(~is_held), np.flatnonzero(is_held)

@@ -8,7 +8,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from nlrelu_tf.data.dataset import RAW_PIXELS_FROM, Dataset
+from nlrelu_tf.data.dataset import Dataset
+from nlrelu_tf.data.inputs import RAW_PIXELS_FROM
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.models.user import UserNetwork
 from nlrelu_tf.networks.sources import Network

@@ -32,10 +32,10 @@ def test_every_form_of_pixel_gives_the_same_data(pixels):
 
 def test_one_changed_label_changes_the_fingerprint_and_a_later_change_does_not_reach_it():
     x = X.copy()
-    dataset = nl.Dataset.from_arrays(x, Y, x, Y)
+    dataset = nl.Dataset.from_arrays(x, Y, ~x, Y)
     x[:] = 0
-    assert dataset.fingerprint == nl.Dataset.from_arrays(X, Y, X, Y).fingerprint
-    assert dataset.fingerprint != nl.Dataset.from_arrays(X, np.r_[1, Y[1:]], X, Y).fingerprint
+    assert dataset.fingerprint == nl.Dataset.from_arrays(X, Y, ~X, Y).fingerprint
+    assert dataset.fingerprint != nl.Dataset.from_arrays(X, np.r_[1, Y[1:]], ~X, Y).fingerprint
 
 
 @given(st.lists(st.integers(5, 60), min_size=2, max_size=6))
@@ -65,22 +65,22 @@ def test_folds_cover_the_training_data_once():
         ((X, pd.Series(["a", None] * 30)), "missing or unusable label"),
         ((X, Y[:-1]), "60 examples but y has 59"),
         ((X, 0 * Y), "only one class"),
-        ((X, Y + 0.5), "regression"),
+        ((X, Y + 0.5), "one class for each"),
         ((X, np.arange(60)), "regression"),
-        ((X, np.ones((60, 3))), "multi-label"),
-        ((X, np.zeros((60, 8, 8))), "segmentation"),
-        ((X, Y, X, Y + 1), r"never seen in training: \[3\]"),
+        ((X, np.ones((60, 3))), "one class for each"),
+        ((X, np.zeros((60, 8, 8))), "one class for each"),
+        ((X, Y, ~X, Y + 1), r"never seen in training: \[3\]"),
         ((X, Y, X[:, :4], Y), "shape"),
         ((X, Y, X / 255, Y), "already scaled"),
         ((X, Y, X), "y_test is missing"),
         ((X[:0], Y[:0]), "empty"),
         (([[1], [1, 2]], [0, 1]), "one shape"),
-        ((np.broadcast_to(np.uint8(1), (60, 10**6, 10**6)), Y), "too large for memory"),
+        ((np.broadcast_to(np.uint8(1), (60, 10**6, 10**6)), Y), "too large for the disk"),
     ],
 )
 def test_bad_arrays_get_an_error_that_names_the_cause(arguments, cause):
     with pytest.raises(ValueError, match=cause):
-        nl.Dataset.from_arrays(*arguments)
+        nl.Dataset.from_arrays(*arguments).require_classes()
 
 
 @pytest.mark.parametrize("labels", [Y, np.eye(3)[Y], NAMES[Y]], ids=["integers", "one-hot", "strings"])

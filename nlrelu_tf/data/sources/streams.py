@@ -6,11 +6,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.memory import require_room
 from nlrelu_tf.errors import InputError
 
 _READ_BYTES = 1 << 22
 _ORDER_PROBE_BATCHES = 4
+
+
+def load_streams(name: str, training: Any, validation: Any, test: Any) -> Dataset:
+    x_val, y_val = (None, None) if validation is None else read_stream(validation)
+    x_test, y_test = (None, None) if test is None else read_stream(test)
+    return Dataset.from_arrays(*read_stream(training), x_test, y_test, x_val=x_val, y_val=y_val, name=name)
 
 
 def read_stream(stream: Any) -> tuple[np.ndarray, np.ndarray]:

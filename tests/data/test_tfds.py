@@ -4,8 +4,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 import nlrelu_tf as nl
-from nlrelu_tf.data import tfds_source
-from nlrelu_tf.data.tfds_source import _answers
+from nlrelu_tf.data.sources import tfds as tfds_source
+from nlrelu_tf.data.sources.tfds import _answers
 
 
 @pytest.fixture(autouse=True)

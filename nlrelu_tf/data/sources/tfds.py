@@ -20,7 +20,7 @@ from tensorflow_datasets.image_classification.mnist import MNIST
 
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.resizing import resize_images
-from nlrelu_tf.data.streams import read_stream
+from nlrelu_tf.data.sources.streams import read_stream
 from nlrelu_tf.errors import InputError, fold_name
 
 _CONNECT_SECONDS = 4

@@ -1,0 +1,224 @@
+"""A table's columns: what each holds, and whether it may be learned from."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from nlrelu_tf.data.table import GAP, CategoryColumn, NumberColumn
+from nlrelu_tf.data.targets import Targets
+from nlrelu_tf.errors import InputError
+
+MOST_CATEGORIES = 100
+_FEW_VALUES = 10
+_FIRST_ROWS = 1000
+_SIGNS = r"[\s$€£¥%()+\-−–']*"
+_DIGITS = r"(\d{1,3}([\s,.'’]\d{2,3})*[\s,.'’]\d{3}|\d+)([.,]\d+)?([eE][+-]?\d+)?"  # noqa: RUF001
+# As spreadsheets format numbers: 1,5 and 1 234.50 and $12 and 7%.
+_FORMATTED_NUMBER = re.compile(f"{_SIGNS}{_DIGITS}[\\s$€£¥%)\\-]*")
+_NUMBER_WITH_UNIT = re.compile(f"{_SIGNS}{_DIGITS}\\s*[^\\d\\s]{{1,5}}|[A-Z]{{3}}\\s{_SIGNS}{_DIGITS}")
+_NAME_OF_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|index)$|^id[\W_]|^unnamed: 0$)|[a-z](Id|ID)$")
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """NaN marks a gap."""
+
+    name: str
+    values: np.ndarray
+
+    def gaps(self) -> np.ndarray:
+        return np.isnan(self.values)
+
+    @cached_property
+    def compact(self) -> np.ndarray:
+        """Equal values, and all gaps, have equal bytes here."""
+        values = self.values.astype(np.float32) + np.float32(0)
+        values[np.isnan(values)] = np.nan
+        return values
+
+    def fit(self, rows: np.ndarray) -> tuple[NumberColumn, np.ndarray]:
+        """The encoding that the training `rows` give, and what it encodes."""
+        values = self.compact.take(rows)
+        gaps = np.isnan(values)
+        known = np.sort(values)[: len(values) - np.count_nonzero(gaps)]
+        median = float(known[len(known) // 2]) if known.size else 0.0
+        return NumberColumn(self.name, median, bool(gaps.any())), self.compact
+
+
+@dataclass(frozen=True)
+class Categories:
+    """`codes` index `names`, among which GAP may be. `spellings` gives the code of each value as it is written."""
+
+    name: str
+    codes: np.ndarray
+    names: list[str]
+    spellings: list[tuple[str | float, int]]
+
+    @property
+    def are_numbers(self) -> bool:
+        return not isinstance(self.spellings[0][0], str)
+
+    def gaps(self) -> np.ndarray:
+        return self.codes == (self.names.index(GAP) if GAP in self.names else -1)
+
+    @property
+    def compact(self) -> np.ndarray:
+        return self.codes
+
+    def fit(self, rows: np.ndarray) -> tuple[CategoryColumn, np.ndarray]:
+        """The encoding that the training `rows` give, and each row's place among its categories, or −1."""
+        counts = np.bincount(self.codes.take(rows), minlength=len(self.names))
+        commonest = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
+        kept = sorted(commonest.tolist(), key=self.names.__getitem__)
+        places = np.full(len(self.names), -1, np.int8)
+        places[kept] = range(len(kept))
+        spellings = tuple((value, int(places[code])) for value, code in self.spellings if places[code] >= 0)
+        return CategoryColumn(self.name, tuple(self.names[code] for code in kept), spellings), places.take(self.codes)
+
+
+Column = Numbers | Categories
+
+
+def read_column(series: pd.Series) -> Column | None:
+    """None for what is neither a number nor a category, such as a date."""
+    kind = series.dtype.kind
+    if series.dtype == object:
+        content = pd.api.types.infer_dtype(series, skipna=True)
+        if content in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
+            kind = "f"
+        elif content.startswith(("date", "time", "period")):
+            return None
+    if kind in "biuf":
+        return _numbers(series, series.to_numpy(np.float64, na_value=np.nan))
+    if kind not in "OU" or isinstance(series.dtype, pd.PeriodDtype):
+        return None
+    try:
+        codes, found = pd.factorize(series)
+    except (TypeError, NotImplementedError) as error:
+        raise InputError(f"The column {series.name!r} must hold one number or text in each row: {error}") from error
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return _read_text(series, codes, pd.Series(found).astype(str))
+    values = np.asarray(found)
+    are_numbers = values.dtype.kind in "biuf" and len(np.unique(values.astype(np.float32))) == len(values)
+    return _categories(series, codes, pd.Series(values.astype(float) if are_numbers else values.astype(str)))
+
+
+def _numbers(series: pd.Series, values: np.ndarray) -> Numbers:
+    if (beyond := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)).size:
+        raise InputError(
+            f"The column {series.name!r} holds {values[beyond[0]]:g} in row {series.index[beyond[0]]}, which is "
+            "beyond float32."
+        )
+    return Numbers(str(series.name), values)
+
+
+def _categories(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Categories:
+    """From `pandas.factorize`, whose code −1 is a gap. Spaces around text don't count."""
+    are_numbers = values.dtype.kind == "f"
+    written = values.tolist()
+    names = [f"{value:.15g}" for value in written] if are_numbers else values.str.strip().tolist()
+    if codes.min() < 0:
+        written.append(math.nan if are_numbers else GAP)
+        names.append(GAP)
+    merged, distinct = pd.factorize(np.array(names, object))
+    spellings = list(dict(zip(written, merged.tolist(), strict=True)).items())
+    return Categories(str(series.name), merged.astype(np.int32)[codes], distinct.tolist(), spellings)
+
+
+def _read_text(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Column:
+    """Text is a category, unless it is numbers. Those that pandas can't read are refused, not made categories."""
+    text = values[:_FIRST_ROWS].str.strip()
+    filled = text[text != GAP]
+    is_plain = pd.to_numeric(filled, errors="coerce").notna()
+    if is_plain.mean() > 0.5 and len(values) > _FIRST_ROWS:
+        text = values.str.strip()
+        filled = text[text != GAP]
+        is_plain = pd.to_numeric(filled, errors="coerce").notna()
+    if is_plain.all() and len(text) == len(values):
+        numbers = pd.to_numeric(text.where(text != GAP)).to_numpy(np.float64, na_value=np.nan)
+        return _numbers(series, np.append(numbers, np.nan)[codes])
+    if (odd := _spoilt_number(filled[~is_plain], int(is_plain.sum()))) is not None:
+        raise InputError(
+            f"The column {series.name!r} holds numbers, but row {series.index[np.argmax(codes == odd)]} has "
+            f"{values[odd]!r}. Write plain numbers, with a decimal point and no units or separators, and leave gaps "
+            'empty. If they are categories, give a DataFrame in which the column has the type "category".'
+        )
+    return _categories(series, codes, values)
+
+
+def _spoilt_number(others: pd.Series, plain: int) -> int | None:
+    """The code of a value that spoils a column of numbers, from its `others` and how many plain numbers it has."""
+    are_many = plain + len(others) > _FEW_VALUES
+    patterns = (_FORMATTED_NUMBER, _NUMBER_WITH_UNIT) if are_many else (_FORMATTED_NUMBER,)
+    numeric = [code for code, text in others.items() if any(pattern.fullmatch(text) for pattern in patterns)]
+    if len(numeric) > len(others) / 2:
+        return numeric[0]
+    # A few words or signs among numbers stand for gaps, as "?" and "unknown" do.
+    are_signs = not any(character.isalnum() for text in others for character in text)
+    is_marker = plain >= max(2, len(others)) and (are_signs or (are_many and len(others) <= _FEW_VALUES))
+    return others.index[0] if is_marker and len(others) else None
+
+
+def reason_to_leave_out(column: Column | None, targets: Targets, rows: int) -> str | None:
+    """Why a column isn't learned from, judged by its first `rows`, which exclude any test split that was given."""
+    if column is None:
+        return "neither numbers nor categories (derive numbers from a date)"
+    filled = ~column.gaps()[:rows]
+    if not filled.any():
+        return "empty"
+    if repeats_target(column, targets, rows):
+        return "a copy of the target"
+    if isinstance(column, Numbers):
+        return "an identifier" if _is_identifier(column.name, column.values[:rows][filled]) else None
+    distinct = np.count_nonzero(np.bincount(column.codes[:rows][filled]))
+    return "an identifier or free text" if distinct > _FEW_VALUES and distinct >= filled.sum() / 2 else None
+
+
+def _is_identifier(name: str, values: np.ndarray) -> bool:
+    """Whole numbers that are named as an identifier, or that avoid each other as no measurement would."""
+    if (values[:_FIRST_ROWS] % 1).any():
+        return False
+    count, ordered = len(values), np.sort(values)
+    repeats = np.count_nonzero(ordered[1:] == ordered[:-1])
+    if repeats > count / 2 or count <= _FEW_VALUES or (values != np.round(values)).any():
+        return False
+    span = ordered[-1] - ordered[0] + 1
+    repeats_by_chance = count + span * math.expm1(-count / span)
+    return bool(_NAME_OF_IDENTIFIER.search(name.strip())) or repeats_by_chance >= 7 + 5 * repeats
+
+
+def repeats_target(column: Column, targets: Targets, rows: int) -> bool:
+    """Whether the first `rows` of the column are the target under other names, or in other units."""
+    if not isinstance(targets.y, np.ndarray) or targets.y.ndim > 2:
+        return False
+    values = column.values if isinstance(column, Numbers) else column.codes
+    known = np.flatnonzero(~column.gaps()[:rows])
+    if len(known) < _FEW_VALUES:
+        return False
+
+    def agrees(picked: np.ndarray) -> bool:
+        mine, y = values[picked], targets.y[picked]
+        if targets.classes and _is_renaming(mine, y):
+            return True
+        if isinstance(column, Categories) or (targets.classes and targets.class_values is None):
+            return False
+        y = y if targets.class_values is None else targets.class_values[y]
+        return any(_is_rescaling(mine, output) for output in y.reshape(len(y), -1).T)
+
+    # Nearly every column fails on a sample already.
+    sample = known[:: max(1, len(known) // _FIRST_ROWS)]
+    return (np.ptp(targets.y[sample]) == 0 or agrees(sample)) and agrees(known)
+
+
+def _is_renaming(values: np.ndarray, classes: np.ndarray) -> bool:
+    _, first, places = np.unique(classes, return_index=True, return_inverse=True)
+    is_function = np.array_equal(values[first][places], values)
+    return is_function and 1 < len(first) <= len(values) / 2 and len(np.unique(values[first])) == len(first)
+
+
+def _is_rescaling(values: np.ndarray, target: np.ndarray) -> bool:
+    return bool(np.ptp(values) and np.ptp(target) and abs(np.corrcoef(values, target)[0, 1]) > 1 - 1e-6)

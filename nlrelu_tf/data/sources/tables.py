@@ -1,0 +1,175 @@
+"""Tables: a DataFrame, or a CSV, TSV or Parquet file."""
+
+import difflib
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nlrelu_tf.data.assembly import Sizes, Weights, arrange, cut
+from nlrelu_tf.data.copies import hash_examples
+from nlrelu_tf.data.dataset import Dataset
+from nlrelu_tf.data.sources.columns import Categories, Numbers, read_column, reason_to_leave_out, repeats_target
+from nlrelu_tf.data.storage import collect
+from nlrelu_tf.data.table import Table
+from nlrelu_tf.data.targets import Targets, join_targets
+from nlrelu_tf.errors import InputError
+
+# A block of this many features stays in the processor's cache while its columns are written.
+_BLOCK_VALUES = 1 << 18
+_NAMES_LISTED = 12
+
+
+def load_table(source: Path | pd.DataFrame, target: str | Sequence[str] | None) -> Dataset:
+    frame, name = (_read_file(source), source.name) if isinstance(source, Path) else (source, "table")
+    wanted = _find_targets(frame, target, name)
+    if frame[wanted[0]].hasnans:
+        # Spreadsheets save rows that hold nothing but separators.
+        frame = frame.dropna(how="all")
+    if frame.empty:
+        raise InputError(f"{name} has no rows.")
+    targets = _read_targets([frame[column] for column in wanted])
+    return load_frames(name.split(".")[0] or name, [frame.drop(columns=wanted)], targets, Sizes(len(frame)), None)
+
+
+def _read_file(path: Path) -> pd.DataFrame:
+    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+    try:
+        if not suffixes & {".csv", ".tsv"}:
+            return pd.read_parquet(path)
+        with warnings.catch_warnings():
+            # Rows that are longer than the header would lose their last values, with only a warning.
+            warnings.simplefilter("error", pd.errors.ParserWarning)
+            frame = pd.read_csv(path, sep="\t" if ".tsv" in suffixes else ",", index_col=False, low_memory=False)
+    except UnicodeError as error:
+        raise InputError(f'{path} is not UTF-8 text: {error}. Save it as "CSV UTF-8".') from error
+    except (ValueError, OSError, EOFError, pd.errors.ParserWarning) as error:
+        raise InputError(f"{path} can't be read as a table: {str(error).strip()} {_FORM}") from error
+    # As a spreadsheet numbers the rows, with the header first.
+    return frame.set_axis(pd.RangeIndex(2, len(frame) + 2))
+
+
+_FORM = (
+    "The first line must name the columns, with commas between them in a .csv file and tabs in a .tsv file. For "
+    "semicolons, title rows or any other form, read it with pandas and give the DataFrame."
+)
+
+
+def _find_targets(frame: pd.DataFrame, target: Any, name: str) -> list[Any]:
+    _require_distinct_names(frame)
+    listed = _list(frame.columns)
+    wanted = list(target) if isinstance(target, list | tuple) else [] if target is None else [target]
+    if not wanted:
+        raise InputError(f"Name the column to predict with target (--target). The columns of {name} are {listed}.")
+    for column in wanted:
+        if not pd.api.types.is_hashable(column):
+            raise InputError(f"target must name a column, or a list of them. Received: {type(column).__name__}")
+        if column not in frame.columns:
+            names = {str(known).strip().lower(): known for known in frame.columns}
+            close = difflib.get_close_matches(str(column).lower(), names, n=1, cutoff=0.8)
+            hint = f"Did you mean {names[close[0]]!r}?" if close else _FORM if name != "table" else ""
+            raise InputError(f"{name} has no column {column!r}. Its columns are {listed}. {hint}".strip())
+    return wanted
+
+
+def _require_distinct_names(frame: pd.DataFrame) -> None:
+    names = pd.Index([str(name) for name in frame.columns])
+    if names.has_duplicates:
+        raise InputError(f"The table has more than one column named {names[names.duplicated()][0]!r}.")
+
+
+def _list(names: Any) -> str:
+    more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
+    return ", ".join(repr(name)[:80] for name in names[:_NAMES_LISTED]) + more
+
+
+def _read_targets(series: list[pd.Series]) -> Targets:
+    values = []
+    for given in series:
+        column = read_column(given)
+        if column is None:
+            raise InputError(f"The target {given.name!r} must hold numbers or labels. Its type is {given.dtype}.")
+        if (gaps := np.flatnonzero(column.gaps())).size:
+            raise InputError(
+                f"The target {given.name!r} has {gaps.size:,} missing, first in row {given.index[gaps[0]]}. Remove "
+                "those rows or fill them in. In a file, pandas takes NA, None and null for gaps too."
+            )
+        if isinstance(column, Categories) and not column.are_numbers:
+            if len(series) > 1:
+                raise InputError(f"Several targets must all be numbers, but {given.name!r} holds text.")
+            classes, numbers = np.unique(np.array(column.names, object), return_inverse=True)
+            return Targets(numbers.astype(np.int32)[column.codes], tuple(classes))
+        values.append(column.values if isinstance(column, Numbers) else np.array(column.names, float)[column.codes])
+    targets = join_targets({f"The target {series[0].name!r}": values[0] if len(values) == 1 else np.stack(values, 1)})
+    if targets.one_hot:
+        return Targets(targets.y, tuple(str(given.name) for given in series), one_hot=True)
+    return targets
+
+
+def load_frames(name: str, frames: list[Any], targets: Targets, sizes: Sizes, weights: Weights | None) -> Dataset:
+    """From the input columns of each split that was given."""
+    if not all(isinstance(frame, pd.DataFrame) for frame in frames):
+        raise InputError("x is a DataFrame with text or gaps, so the other splits' inputs must be DataFrames too.")
+    frame = frames[0] if len(frames) == 1 else pd.concat(frames)
+    _require_distinct_names(frame)
+    columns, left_out = [], dict[str, list[str]]()
+    for label, series in frame.items():
+        column = read_column(series)
+        if reason := reason_to_leave_out(column, targets, sizes.training):
+            left_out.setdefault(reason, []).append(str(label))
+        elif column is not None:
+            columns.append(column)
+    notes = [f"Not learned from, as {reason}: {_list(names)}." for reason, names in left_out.items()]
+    if not columns:
+        raise InputError(" ".join(["The table has no column to learn from.", *notes]))
+
+    raw = tuple(column.compact for column in columns)
+    arrangement = arrange(raw, hash_examples(raw), targets, sizes)
+    order = np.arange(len(frame)) if arrangement.order is None else arrangement.order
+    fitted = [column.fit(order[: arrangement.sizes.training]) for column in columns]
+    table = Table(tuple(encoding for encoding, _ in fitted))
+    x = _encode(table, [values for _, values in fitted], order, name)
+    dataset = cut(name, x, targets, arrangement, weights, table=table)
+    return dataset.with_same_inputs(notes=(*_describe(table, [values for _, values in fitted]), *notes, *dataset.notes))
+
+
+def _encode(table: Table, columns: list[np.ndarray], order: np.ndarray, name: str) -> np.ndarray:
+    ends = np.cumsum([len(encoding.features) for encoding in table.columns]).tolist()
+    rows_at_once = max(1, _BLOCK_VALUES // ends[-1])
+
+    def block(rows: np.ndarray) -> np.ndarray:
+        features = np.empty((len(rows), ends[-1]), np.float32, order="F")
+        for encoding, values, start, end in zip(table.columns, columns, [0, *ends], ends, strict=False):
+            encoding.encode(values.take(rows), features[:, start:end])
+        return features
+
+    blocks = (block(order[start : start + rows_at_once]) for start in range(0, len(order), rows_at_once))
+    return collect(blocks, (len(order), ends[-1]), np.float32, name)
+
+
+def _describe(table: Table, columns: list[np.ndarray]) -> list[str]:
+    categories, filled, capped = [], [], []
+    for encoding, values in zip(table.columns, columns, strict=True):
+        if values.dtype.kind == "i":
+            categories.append(encoding.name)
+            if values.min() < 0:
+                capped.append(encoding.name)
+        elif np.isnan(values).any():
+            filled.append(encoding.name)
+    kinds = {
+        "Read as categories": categories,
+        "Gaps take the training split's median in": filled,
+        "Categories that are rare or absent in training set no feature in": capped,
+    }
+    notes = [f"{len(table.columns):,} columns give {len(table.features):,} features."]
+    return notes + [f"{kind}: {_list(names)}." for kind, names in kinds.items() if names]
+
+
+def refuse_target_among_inputs(frame: pd.DataFrame, targets: Targets) -> None:
+    """A DataFrame of plain numbers reaches the model whole, so a leaking column can't just be left out."""
+    for name, series in frame.items():
+        if repeats_target(Numbers(str(name), series.to_numpy(np.float64)), targets, len(frame)):
+            raise InputError(f"The column {name!r} of x is a copy of the target. Drop it.")
