@@ -1,14 +1,19 @@
 """Ways to judge a paper's claim from runs. Each rests on differences paired by seed."""
 
-from collections.abc import Callable, Collection, Sequence
+import math
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from nlrelu_tf.analysis import statistics
+from nlrelu_tf.analysis.choice import choose
+from nlrelu_tf.analysis.comparisons import NOTHING_LEARNED, compare_pairs
+from nlrelu_tf.analysis.intervals import FEWEST_SEEDS, Difference, paired
+from nlrelu_tf.analysis.scores import FAILED, Scores
 from nlrelu_tf.papers.protocol import Finding
-from nlrelu_tf.papers.published import in_run_terms, published
-from nlrelu_tf.reports.tables import points
+from nlrelu_tf.papers.published import ACCURACY, in_run_terms, published
+from nlrelu_tf.reports.units import Units
+from nlrelu_tf.tasks.scale import Scale
 
 NOT_RUN = Finding("not run")
 _CELL = ["paper_dataset", "network", "learning_rate"]
@@ -28,38 +33,47 @@ def _nlrelu_minus_relu(runs: pd.DataFrame, metric: str, cell: Sequence[str] = tu
     return (scores["nlrelu"] - scores["relu"]).dropna().unstack(list(cell)).dropna()
 
 
-def _evidence(test: statistics.Difference, show: Callable[[float], str] = points, unit: str = " points") -> str:
-    if test.seeds < statistics.FEWEST_SEEDS:
-        return f"{show(test.mean)}{unit}, from {test.seeds} seed(s): too few to judge"
-    return f"{show(test.mean)}{unit}, 95% interval [{show(test.low)}, {show(test.high)}], {test.seeds} seeds"
+def _evidence(
+    difference: Difference,
+    interval: tuple[float, float],
+    unit: str = " points",
+    scale: Scale = ACCURACY,
+    target: float = math.nan,
+) -> str:
+    mean, ends = Units(scale).difference(difference.mean, *interval, target)
+    if difference.seeds < FEWEST_SEEDS:
+        return f"{mean}{unit}, from {difference.seeds} seed(s): too few to judge"
+    return (
+        f"{mean}{unit}, 95% interval{'' if difference.examples else ' (seeds only)'} {ends}, {difference.seeds} seeds"
+    )
 
 
 def gain(runs: pd.DataFrame) -> Finding:
     """Supported if the interval is above 0 and reaches the published gain; contradicted if it stays below that."""
     printed = in_run_terms(published().query("paper == 'liu2019' and status == 'published' and table != 3"))
     claimed = printed.pivot_table("mean", _CELL, "activation").eval("nlrelu - relu").dropna() / 100
-    runs = runs[(runs["activation"] == "nlrelu") | (runs["positions"] != "B")]
+    runs = runs[(runs["activation"] == "nlrelu") | ((runs["activation"] == "relu") & (runs["positions"] != "B"))]
     differences = _nlrelu_minus_relu(runs, "test_accuracy")
     cells = [cell for cell in differences if cell in claimed.index]
     if not cells or differences.empty:
         return NOT_RUN
-    target = claimed[cells].mean()
-    test = statistics.mean_difference(differences[cells].mean(axis=1), statistics.resolution(runs, "test_accuracy"))
+    target = round(claimed[cells].mean(), 4)
+    measured = runs[pd.MultiIndex.from_frame(runs[_CELL]).isin(cells)]
+    difference = Scores(measured, "activation", "test", ACCURACY).difference("nlrelu", "relu")
+    low, high = difference.interval()
+    evidence = _evidence(difference, (low, high), target=target)
     networks = ", ".join(cell[1] for cell in cells)
-    return Finding(
-        _status(test.low > 0, test.high < target),
-        f"On {networks}: {_evidence(test)}. The paper has {points(target)}.",
-    )
+    return Finding(_status(low > 0, high < target), f"On {networks}: {evidence}. The paper has {100 * target:+.2f}.")
 
 
 def converges_at_high_rate(runs: pd.DataFrame) -> Finding:
     """Supported if, in every network, most runs fail with ReLU and not with NLReLU; contradicted if in none."""
     runs = runs[(runs["learning_rate"] > 1e-4) & runs["activation"].isin(["nlrelu", "relu"])]
-    failed = runs["status"].isin(statistics.FAILED).groupby([runs["network"], runs["activation"]])
+    failed = runs["status"].isin(FAILED).groupby([runs["network"], runs["activation"]])
     shares = failed.mean().unstack().reindex(columns=["nlrelu", "relu"]).dropna()
     if shares.empty:
         return NOT_RUN
-    holds, enough = (shares["relu"] > 0.5) & (shares["nlrelu"] < 0.5), failed.size().min() >= statistics.FEWEST_SEEDS
+    holds, enough = (shares["relu"] > 0.5) & (shares["nlrelu"] < 0.5), failed.size().min() >= FEWEST_SEEDS
     evidence = "; ".join(f"{name}: ReLU {row.relu:.0%}, NLReLU {row.nlrelu:.0%}" for name, row in shares.iterrows())
     return Finding(_status(enough and holds.all(), enough and not holds.any()), f"Failed runs in {evidence}.")
 
@@ -69,37 +83,39 @@ def lower_with_nlrelu(runs: pd.DataFrame, metric: str) -> Finding:
     differences = _nlrelu_minus_relu(runs, metric, [*_CELL, "positions"])
     if differences.empty:
         return NOT_RUN
-    test = statistics.mean_difference(differences.mean(axis=1))
-    evidence = f"NLReLU minus ReLU over {differences.shape[1]} setting(s): {_evidence(test, '{:+.3g}'.format, '')}."
-    return Finding(_status(test.high < 0, test.low > 0), evidence)
+    difference = paired(differences.mean(axis=1))
+    low, high = difference.interval()
+    evidence = _evidence(difference, (low, high), "", Scale.of(metric))
+    return Finding(_status(high < 0, low > 0), f"NLReLU minus ReLU over {differences.shape[1]} setting(s): {evidence}.")
 
 
-def ahead(runs: pd.DataFrame, by: str, leaders: Collection[str], others: Collection[str], metric: str) -> Finding:
-    """Supported if every leader beats every other; contradicted if any loses. Holm's correction applies."""
+def ahead(runs: pd.DataFrame, by: str, leaders: Collection[str], others: Collection[str], split: str) -> Finding:
+    """Supported if every leader beats every other; contradicted if any loses. The intervals hold together."""
     runs = runs[runs[by].isin([*leaders, *others])]
     present = set(runs[by])
     pairs = [(leader, other) for leader in leaders for other in others if {leader, other} <= present]
-    if not pairs:
+    comparisons = compare_pairs(runs, pairs, ACCURACY, by=by, split=split, margin=math.nan)
+    measured = [each for each in comparisons if each.verdict.difference.seeds]
+    if not measured:
         return NOT_RUN
-    table = statistics.verdicts(runs, pairs, by, metric)
-    weakest = table.sort_values("difference").iloc[0]
-    test = statistics.Difference(*weakest[["difference", "ci_low", "ci_high", "p_value", "seeds"]])
-    wins = table["verdict"] == "better"
-    tally = f"Clearly ahead in {wins.sum()} of {len(table)}. " if test.seeds >= statistics.FEWEST_SEEDS else ""
-    evidence = f"{tally}The weakest comparison, {weakest.activation} against {weakest.baseline}: {_evidence(test)}."
-    return Finding(_status(wins.all(), (table["verdict"] == "worse").any()), evidence)
+    weakest = min(measured, key=lambda each: each.verdict.difference.mean)
+    difference, words = weakest.verdict.difference, [each.word for each in comparisons]
+    tally = f"Clearly ahead in {words.count('better')} of {len(words)}. " if difference.seeds >= FEWEST_SEEDS else ""
+    figures = weakest.reason if weakest.reason == NOTHING_LEARNED else _evidence(difference, weakest.interval)
+    evidence = f"{tally}The weakest comparison, {weakest.candidate} against {weakest.baseline}: {figures}."
+    return Finding(_status(set(words) == {"better"}, "worse" in words), evidence)
 
 
 def best_beta_within(runs: pd.DataFrame, low: float, high: float) -> Finding:
     """Supported if every β that can't be told from the best is in the range; contradicted if, on some data, none is."""
     choices = {
-        name: choice for name, group in runs.groupby("paper_dataset") if (choice := statistics.choose(group, "beta"))
+        name: choice for name, group in runs.groupby("paper_dataset") if (choice := choose(group, "beta", ACCURACY))
     }
     if not choices:
         return NOT_RUN
     inside = [[low <= beta <= high for beta in choice.plausible] for choice in choices.values()]
     evidence = " ".join(
-        f"{name} protocol: best {choice.best:g}"
+        f"{name} protocol: best {' tied with '.join(f'{beta:g}' for beta in choice.tied)}"
         + (f", as good from {choice.plausible[0]:g} to {choice.plausible[-1]:g}." if choice.plausible else ".")
         for name, choice in choices.items()
     )
@@ -110,9 +126,11 @@ def best_beta_within(runs: pd.DataFrame, low: float, high: float) -> Finding:
 
 def depth_helps(runs: pd.DataFrame) -> Finding:
     """Judges the slope of validation accuracy over depth, fitted within each seed."""
-    scores = pd.DataFrame() if runs.empty else statistics.per_seed(runs, "hidden_layers", "val_accuracy").dropna()
-    if scores.empty or scores.shape[1] < 2:
+    scores = Scores(runs, "hidden_layers", "val", ACCURACY)
+    depths = scores.table.columns.to_numpy(float)
+    if len(depths) < 2 or scores.table.dropna().empty:
         return NOT_RUN
-    test = statistics.mean_difference(pd.Series(np.polyfit(scores.columns.astype(float), scores.to_numpy().T, 1)[0]))
-    evidence = _evidence(test, lambda slope: f"{100 * slope:+.3f}", " points a layer")
-    return Finding(_status(test.low > 0, test.high < 0), f"{evidence}.")
+    centred = depths - depths.mean()
+    slope = scores.contrast(dict(zip(scores.table.columns, centred / np.square(centred).sum(), strict=True)))
+    low, high = slope.interval()
+    return Finding(_status(low > 0, high < 0), f"{_evidence(slope, (low, high), ' points a layer')}.")

@@ -9,12 +9,12 @@ from typing import Any
 
 import pandas as pd
 
-from nlrelu_tf.analysis.statistics import choose
+from nlrelu_tf.analysis.choice import choose
 from nlrelu_tf.data.dataset import HOLDOUT, NO_VALIDATION
 from nlrelu_tf.networks import resnet, vgg
 from nlrelu_tf.papers import claims, illustrations
 from nlrelu_tf.papers.protocol import Cell, Claim, Grid, Item, Paper
-from nlrelu_tf.papers.published import published
+from nlrelu_tf.papers.published import ACCURACY, published
 from nlrelu_tf.reports.charts import Panel
 from nlrelu_tf.reports.run_views import beta_panel, curve_panels
 from nlrelu_tf.studies.options import PAPER_BETAS, parse_betas
@@ -72,11 +72,14 @@ _LOSS_CHECK = [
 
 def _sensitivity(runs: pd.DataFrame, curves: pd.DataFrame) -> list[Panel]:
     groups = runs.groupby("paper_dataset", sort=False)
-    return [beta_panel(group, choose(group, "beta"), f"AlexNet, {name} protocol") for name, group in groups]
+    return [
+        beta_panel(group, group[:0], choose(group, "beta", ACCURACY), ACCURACY, f"AlexNet, {name} protocol")
+        for name, group in groups
+    ]
 
 
 def _vgg_curves(runs: pd.DataFrame, curves: pd.DataFrame) -> list[Panel]:
-    return curve_panels(curves, "activation", ("train_accuracy", "val_accuracy"))
+    return curve_panels(curves, "activation", ("train_accuracy", "val_accuracy"), ACCURACY)
 
 
 def _by_activation(*columns: str, rows: tuple[str, ...] = ("activation",)) -> Grid:
@@ -131,7 +134,7 @@ LIU2019 = Paper(
                 by="positions",
                 leaders=["B"],
                 others=[p for p in _POSITIONS if p != "B"],
-                metric="test_accuracy",
+                split="test",
             ),
         ),
         Claim(

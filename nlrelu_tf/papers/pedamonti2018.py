@@ -11,6 +11,7 @@ import pandas as pd
 
 from nlrelu_tf.papers import claims
 from nlrelu_tf.papers.protocol import Cell, Claim, Grid, Item, Paper
+from nlrelu_tf.papers.published import ACCURACY
 from nlrelu_tf.reports.charts import Panel
 from nlrelu_tf.reports.run_views import metric_panel
 
@@ -55,7 +56,7 @@ def _by_depth(*metrics: str) -> Grid:
 def _curves(by: str, *metrics: str, label: Callable[[Any], str] = str) -> Callable[..., list[Panel]]:
     def panels(runs: pd.DataFrame, curves: pd.DataFrame) -> list[Panel]:
         labelled = curves.assign(initializer=curves["key"].map(runs.set_index("key")["initializer"]))
-        return [metric_panel(labelled, by, "epoch", "Epoch", metric, label) for metric in metrics]
+        return [metric_panel(labelled, by, "epoch", "Epoch", metric, ACCURACY, label) for metric in metrics]
 
     return panels
 
@@ -66,7 +67,7 @@ _LOSSES, _ACCURACIES, _VALIDATION = (
     ("val_loss", "val_accuracy"),
 )
 _rate_label = "rate {:g}".format
-_ahead = partial(claims.ahead, metric="val_accuracy")
+_ahead = partial(claims.ahead, split="val")
 _SHALLOW_TABLES = ("table1", "table2", "table3", "table4")
 
 PEDAMONTI2018 = Paper(

@@ -7,10 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from nlrelu_tf.analysis.statistics import summarize
+from nlrelu_tf.analysis.scores import summarize
 from nlrelu_tf.networks.blocks import INITIALIZER_ALIASES
 from nlrelu_tf.papers.protocol import runs_of
+from nlrelu_tf.tasks.scale import Scale
 
+# Both papers judge accuracy.
+ACCURACY = Scale.of("accuracy")
 SETTING = (
     "paper_dataset",
     "network",

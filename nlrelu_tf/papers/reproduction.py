@@ -8,17 +8,19 @@ from typing import Any
 
 import pandas as pd
 
-from nlrelu_tf.analysis import statistics
+from nlrelu_tf.analysis.comparisons import Comparison
+from nlrelu_tf.analysis.scores import summarize
 from nlrelu_tf.files import write_text
 from nlrelu_tf.papers.claims import NOT_RUN
 from nlrelu_tf.papers.liu2019 import LIU2019
 from nlrelu_tf.papers.pedamonti2018 import PEDAMONTI2018
 from nlrelu_tf.papers.protocol import Grid, Item, Paper, runs_of
-from nlrelu_tf.papers.published import AGREEMENT_RULE, SETTING, measure_cells, published
+from nlrelu_tf.papers.published import ACCURACY, AGREEMENT_RULE, SETTING, measure_cells, published
 from nlrelu_tf.reports.charts import Chart
 from nlrelu_tf.reports.document import Document
-from nlrelu_tf.reports.run_views import verdict_table
-from nlrelu_tf.reports.tables import MISSING, Table, number, percent, to_csv
+from nlrelu_tf.reports.tables import MISSING, Table, number, to_csv
+from nlrelu_tf.reports.units import Units
+from nlrelu_tf.reports.verdict_views import verdict_table
 from nlrelu_tf.studies.study import Study
 
 PAPERS = {paper.name: paper for paper in (LIU2019, PEDAMONTI2018)}
@@ -67,7 +69,7 @@ class Reproduction(Study):
         """Each of the paper's main claims: `supported`, `contradicted`, `inconclusive` or `not run`."""
         rows = []
         for claim in self._paper.claims:
-            runs = runs_of(self.runs[self.runs["status"] != "error"], *claim.items)
+            runs = runs_of(self._scored[self._scored["status"] != "error"], *claim.items)
             finding = NOT_RUN if runs.empty else claim.judge(runs)
             rows.append(
                 (
@@ -83,12 +85,13 @@ class Reproduction(Study):
         """A row per setting: seeds, failures, each metric's mean and deviation, and the protocol's label."""
         by = [*SETTING, "loss", "steps", "protocol"]
         metrics = ["train_loss", "train_accuracy", "val_loss", "val_accuracy", "test_accuracy"]
-        return statistics.summarize(self.runs.reindex(columns=list(dict.fromkeys([*self.runs, *by]))), by, metrics)
+        return summarize(self.runs.reindex(columns=list(dict.fromkeys([*self.runs, *by]))), by, metrics)
 
-    def verdicts(self) -> pd.DataFrame:
+    @cached_property
+    def _comparisons(self) -> list[Comparison]:
         """NLReLU's test accuracy against ReLU's, in each setting that ran both."""
         items = [name for name, item in self._items.items() if any(cell.activation == "relu" for cell in item.cells)]
-        runs = runs_of(self.runs[self.runs["activation"].isin(["nlrelu", "relu"])], *items)
+        runs = runs_of(self._scored[self._scored["activation"].isin(["nlrelu", "relu"])], *items)
         varied = [name for name in _VERDICT_SETTING if name in runs and runs[name].nunique() > 1]
         described = (
             ", ".join(f"{name.replace('_', ' ')} {row[name]}" for name in varied if pd.notna(row[name]))
@@ -97,13 +100,18 @@ class Reproduction(Study):
         settings = [f" ({text})" if text else "" for text in described]
         variants = [activation + setting for activation, setting in zip(runs["activation"], settings, strict=True)]
         pairs = [(f"nlrelu{setting}", f"relu{setting}") for setting in dict.fromkeys(settings)]
-        return statistics.verdicts(
-            runs.assign(variant=variants), [pair for pair in pairs if set(pair) <= set(variants)]
-        )
+        return self._compare(runs.assign(variant=variants), [pair for pair in pairs if set(pair) <= set(variants)])
 
     def report(self) -> Path:
         write_text(self.folder / "published_vs_measured.csv", to_csv(self.published_vs_measured()))
         return super().report()
+
+    def _results(self) -> dict[str, Any]:
+        return {**super()._results(), "claims": self.claims(), "published_vs_measured": self.published_vs_measured()}
+
+    def _opening(self) -> Chart | None:
+        chart = super()._opening()
+        return chart and replace(chart, caption=self._labelled(chart.caption), note=self._label)
 
     def _labelled(self, caption: str) -> str:
         return f"{caption} {self._label}".strip()
@@ -118,7 +126,7 @@ class Reproduction(Study):
             findings.append(f"Of the paper's {len(claims)} main claims: {counts}.")
         for name, item in self._items.items():
             caption = f"{name.replace('table', 'Table ').replace('figure', 'Figure ')}. {item.title}."
-            runs = runs_of(self.runs[self.runs["status"] != "error"], name)
+            runs = runs_of(self._scored[self._scored["status"] != "error"], name)
             if item.grid and self._cells[name]:
                 beside = _PUBLISHED_KEY if any(cell["published"] for cell in self._cells[name]) else ""
                 caption = self._labelled(f"{caption} {_CELL_KEY}{beside}.")
@@ -128,8 +136,8 @@ class Reproduction(Study):
             elif item.panels and len(runs):
                 caption = self._labelled(f"{caption} Mean ± standard deviation over seeds.")
                 charts.append(Chart(name, caption, item.panels(runs, self._curves_of(runs)), self._label))
-        if len(verdicts := self.verdicts()):
-            table = verdict_table(verdicts)
+        if self._comparisons:
+            table = verdict_table(self._comparisons, self._units)
             tables.append(replace(table, caption=self._labelled(table.caption)))
         caveats = [self._label] if self._label else []
         agreement = Counter(self.published_vs_measured()["agreement"])
@@ -158,7 +166,7 @@ def _lay_out(grid: Grid, cells: list[dict[str, Any]]) -> pd.DataFrame:
 def _cell_text(cell: dict[str, Any]) -> str:
     def figure(mean: float, deviation: float) -> str:
         if cell["metric"].endswith("accuracy"):
-            return percent(mean / 100, deviation / 100)
+            return Units(ACCURACY).score(mean / 100, deviation / 100)
         return number(mean) + (f" ± {deviation:.2g}" if pd.notna(deviation) else "")
 
     text = figure(cell["measured_mean"], cell["measured_std"])

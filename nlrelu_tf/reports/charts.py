@@ -1,58 +1,34 @@
-"""Figures as data, and their drawing."""
+"""Figures as data. Matplotlib is imported only when one is drawn."""
 
-import io
-import math
-import textwrap
-import zlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps, rc_context, ticker
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from nlrelu_tf.files import replacing
-from nlrelu_tf.reports.tables import printable
-
-# Okabe and Ito's palette, and Paul Tol's for the rest: both are safe for colour-blind readers.
-_COLOURS = {
-    "nlrelu": "#D55E00",
-    "relu": "#0072B2",
-    "elu": "#009E73",
-    "selu": "#CC79A7",
-    "lrelu": "#56B4E9",
-    "prelu": "#332288",
-    "swish": "#E69F00",
-    "softplus": "#999933",
-    "sigmoid": "#000000",
-    "tanh": "#888888",
-    "nlrelu-trainable": "#882255",
-}
-_SPARE_COLOURS = ("#44AA99", "#AA4499", "#117733", "#DDCC77", "#661100")
-_DASHES = ("-", "--", "-.", ":")
-_MARKERS = "osD^vPX"
-_PANEL_INCHES = (4.3, 3.2)
+if TYPE_CHECKING:
+    from nlrelu_tf.reports.drawing import NotebookFigure
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    """One line. `activation` gives its colour; without one, a panel's lines are shades of one scale."""
+    """One line. `activation` gives its colour; without one, a panel's lines are shades of one scale.
+
+    `tails` are the x and y of single runs that go on beyond the line, with NaN between runs.
+    """
 
     label: str
     activation: str | None
     x: Any
     y: Any
     spread: Any = None
+    tails: tuple[Any, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Panel:
-    """`level` series are horizontal references; `marked` is an x to single out, and `shaded` a range on the x axis."""
+    """`level` series are horizontal references; `marked` are values of x to single out, `shaded` a range."""
 
     x_label: str
     y_label: str
@@ -62,32 +38,28 @@ class Panel:
     log_x: bool = False
     log_y: bool = False
     levels: Sequence[Series] = ()
-    marked: float | None = None
+    marked: Sequence[float] = ()
     shaded: tuple[float, float] | None = None
 
 
-class NotebookFigure(Figure):
-    """A figure that shows itself in Jupyter without pyplot's global state."""
+@dataclass(frozen=True, eq=False)
+class DifferenceRow:
+    """One comparison. The ends of its interval are NaN if it has none."""
 
-    def to_bytes(self, kind: str, dpi: int = 200) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format=kind, dpi=dpi, metadata={"CreationDate": None} if kind == "pdf" else None)
-        return buffer.getvalue()
+    label: str
+    activation: str
+    word: str
+    by_seed: np.ndarray
+    low: float
+    high: float
+    margin: float
 
-    def write(self, folder: Path, name: str) -> bytes:
-        """Writes a PNG and a PDF, and returns the PNG."""
-        images = {"png": self.to_bytes("png")}
-        self.set_layout_engine("none")  # The first drawing settled the layout, which is half of the work.
-        # Publishers refuse the Type 3 fonts that Matplotlib embeds by default.
-        with rc_context({"pdf.fonttype": 42}):
-            images["pdf"] = self.to_bytes("pdf")
-        for suffix, image in images.items():
-            with replacing(folder / f"{name}.{suffix}") as file:
-                file.write(image)
-        return images["png"]
 
-    def _repr_png_(self) -> bytes:
-        return self.to_bytes("png", dpi=100)
+@dataclass(frozen=True)
+class DifferencePanel:
+    x_label: str
+    interval_label: str
+    rows: Sequence[DifferenceRow]
 
 
 @dataclass(frozen=True)
@@ -96,25 +68,13 @@ class Chart:
 
     name: str
     caption: str
-    panels: Sequence[Panel]
+    panels: Sequence[Panel | DifferencePanel]
     note: str = ""
 
-    def draw(self) -> NotebookFigure:
-        columns = 2 if len(self.panels) == 4 else min(len(self.panels), 3)
-        rows = math.ceil(len(self.panels) / columns)
-        width = _PANEL_INCHES[0] * columns + (1.2 if columns == 1 else 0)
-        figure = NotebookFigure(figsize=(width, _PANEL_INCHES[1] * rows + 0.5), layout="constrained")
-        legend: dict[str, Any] = {}
-        for number, panel in enumerate(self.panels, 1):
-            legend = {**legend, **_draw_panel(figure.add_subplot(rows, columns, number), panel)}
-        if legend:
-            per_row = max(1, int(width * 11 // (max(map(len, legend)) + 6)))
-            figure.legend(
-                legend.values(), map(_literal, legend), loc="outside lower center", ncols=per_row, frameon=False
-            )
-        if self.note:
-            figure.suptitle(textwrap.fill(_literal(self.note), int(width * 15)), fontsize=8.5, color="0.3")
-        return figure
+    def draw(self) -> "NotebookFigure":
+        from nlrelu_tf.reports.drawing import draw
+
+        return draw(self)
 
 
 def series_over_seeds(
@@ -124,74 +84,20 @@ def series_over_seeds(
     lines = []
     coloured = by in ("activation", "variant") or frame["activation"].nunique() > 1
     for value, group in frame.groupby(by, sort=False):
-        figures = group.groupby([x, "seed"])[y].mean().groupby(x).agg(["mean", "std"]).astype(float) * scale
+        points = group.groupby([x, "seed"])[y].mean().astype(float).unstack("seed") * scale
+        tails = None
+        if x in ("step", "epoch"):
+            points, tails = _split_where_a_run_stops(points.dropna(how="all").dropna(axis=1, how="all"))
         activation = group["activation"].iloc[0] if coloured else None
-        lines.append(Series(label(value), activation, figures.index, figures["mean"], figures["std"]))
+        lines.append(Series(label(value), activation, points.index, points.mean(axis=1), points.std(axis=1), tails))
     return lines
 
 
-def _literal(text: str) -> str:
-    # Matplotlib reads text between dollar signs as a formula, and hides a label that starts with an underscore.
-    return (" " if text.startswith("_") else "") + printable(text).replace("$", r"\$")
-
-
-def colour_of(activation: str) -> str:
-    return _COLOURS.get(activation) or _SPARE_COLOURS[zlib.crc32(activation.encode()) % len(_SPARE_COLOURS)]
-
-
-def _draw_panel(axes: Axes, panel: Panel) -> dict[str, Any]:
-    """Returns the legend's entries."""
-    handles: dict[str, Any] = {}
-    uses: Counter[Any] = Counter()
-    shades = colormaps["viridis"](np.linspace(0, 0.85, len(panel.series)))
-    for number, (line, shade) in enumerate(zip(panel.series, shades, strict=True)):
-        colour = colour_of(line.activation) if line.activation else tuple(shade)
-        look: dict[str, Any] = {"color": colour, "linestyle": _DASHES[uses[colour] % len(_DASHES)], "linewidth": 1.5}
-        uses[colour] += 1
-        x, y = np.asarray(line.x, float), np.asarray(line.y, float)
-        spread = np.zeros_like(y) if line.spread is None else np.nan_to_num(np.asarray(line.spread, float))
-        if panel.style == "bars" or len(x) == 1:
-            marker = _MARKERS[number % len(_MARKERS)]
-            handles[line.label] = axes.errorbar(
-                x, y, spread if spread.any() else None, marker=marker, markersize=4, capsize=2.5, **look
-            )[0]
-        else:
-            handles[line.label] = axes.plot(x, y, **look)[0]
-            low = np.maximum(y - spread, y / 10) if panel.log_y else y - spread
-            axes.fill_between(x, low, y + spread, color=colour, alpha=0.18, linewidth=0)
-    for level in panel.levels:
-        colour, spread = colour_of(level.activation or ""), np.nan_to_num(level.spread)
-        handles[level.label] = axes.axhline(level.y, color=colour, linestyle="--", linewidth=1.2)
-        axes.axhspan(level.y - spread, level.y + spread, color=colour, alpha=0.08, linewidth=0)
-    if panel.shaded:
-        handles["not clearly worse"] = axes.axvspan(*panel.shaded, ymax=0.025, color="0.55", linewidth=0)
-    if panel.marked is not None:
-        handles["best"] = axes.axvline(panel.marked, color="0.3", linestyle=":", linewidth=1.2)
-    _label_axes(axes, panel)
-    return handles
-
-
-def _label_axes(axes: Axes, panel: Panel) -> None:
-    axes.set(xlabel=_literal(panel.x_label), ylabel=_literal(panel.y_label))
-    axes.set_title(_literal(panel.title), fontsize=10)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="0.9", linewidth=0.6)
-    axes.set_axisbelow(True)
-    axes.ticklabel_format(useOffset=False)
-    xs, ys = (np.concatenate([[], *(np.asarray(getattr(line, name), float) for line in panel.series)]) for name in "xy")
-    span = np.nanmax(ys) / ys[ys > 0].min() if (ys > 0).any() else 0
-    # Over a narrow range a logarithmic axis has too few ticks to read.
-    if panel.log_y and span > 4:
-        axes.set_yscale("log")
-        if span < 30:
-            axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter(ticker.NullFormatter())
-    if panel.log_x and len(xs):
-        axes.set_xscale("log")
-        axes.set_xticks(np.unique(xs), [f"{x:g}" for x in np.unique(xs)])
-        axes.xaxis.set_minor_locator(ticker.NullLocator())
-    elif len(xs) and (xs == np.round(xs)).all():
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=(1, 2, 5, 10), min_n_ticks=1))
-    if "(%)" in panel.y_label and axes.get_ylim()[1] > 100:
-        axes.set_ylim(top=100 + 0.02 * max(100 - axes.get_ylim()[0], 0.1))
+def _split_where_a_run_stops(points: pd.DataFrame) -> tuple[pd.DataFrame, tuple[Any, Any] | None]:
+    """A mean over the runs that are left would jump each time that one stops."""
+    end = min((points[seed].last_valid_index() for seed in points), default=None)
+    if end is None or end == points.index[-1]:
+        return points, None
+    tails = [points.loc[end:, seed].dropna() for seed in points]
+    x = np.concatenate([np.append(tail.index, np.nan) for tail in tails])
+    return points.loc[:end], (x, np.concatenate([np.append(tail, np.nan) for tail in tails]))

@@ -7,7 +7,8 @@ import pandas as pd
 
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.files import write_text
-from nlrelu_tf.reports.charts import Chart, NotebookFigure, Panel, Series
+from nlrelu_tf.reports.charts import Chart, Panel, Series
+from nlrelu_tf.reports.drawing import NotebookFigure
 from nlrelu_tf.reports.tables import Table, number, to_csv
 
 _MEASURES = {

@@ -10,6 +10,7 @@ _LATEX = {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " ", "\r": " "},
     **{"±": r"$\pm$", "β": r"$\beta$", "×": r"$\times$", "–": "--", "†": r"\dag{}"},
+    **{"²": r"$^2$", "µ": r"$\mu$", "−": "$-$"},
 }
 # Opens a group. Without the graphicx package a wide table keeps its size, and still compiles.
 _SHRINK_TO_FIT = (
@@ -18,20 +19,6 @@ _SHRINK_TO_FIT = (
 )
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?(e[+-]?\d+)?")
 MISSING = "–"
-
-
-def percent(mean: float, deviation: float = float("nan")) -> str:
-    if pd.isna(mean):
-        return MISSING
-    return f"{100 * mean:.2f}" if pd.isna(deviation) else f"{100 * mean:.2f} ± {100 * deviation:.2f}"
-
-
-def points(difference: float) -> str:
-    return MISSING if pd.isna(difference) else f"{100 * difference:+z.2f}"
-
-
-def interval(low: float, high: float) -> str:
-    return MISSING if pd.isna(low) else f"[{points(low)}, {points(high)}]"
 
 
 def number(value: float) -> str:

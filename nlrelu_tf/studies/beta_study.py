@@ -1,27 +1,33 @@
 """A stored search for β."""
 
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
-from nlrelu_tf.analysis import statistics
+from nlrelu_tf.analysis.choice import Choice, choose
+from nlrelu_tf.analysis.comparisons import Comparison
+from nlrelu_tf.analysis.intervals import FEWEST_SEEDS
+from nlrelu_tf.analysis.scores import per_seed
 from nlrelu_tf.reports import run_views
 from nlrelu_tf.reports.charts import Chart
 from nlrelu_tf.reports.document import Document
-from nlrelu_tf.studies.study import ACCURACIES, Study
+from nlrelu_tf.reports.run_views import OVER_SEEDS
+from nlrelu_tf.studies.study import Study
 
 
 class BetaStudy(Study):
-    """β is chosen on validation data, and the winner alone meets ReLU on the test split."""
-
-    @cached_property
-    def _choice(self) -> statistics.Choice | None:
-        return statistics.choose(self.runs[self.runs["activation"] == "nlrelu"], "beta")
+    """β is chosen on validation data, and the winner alone meets the baseline on the test split."""
 
     @property
     def best_beta(self) -> float | None:
-        """None until some β has learned anything."""
+        """Of `tied_betas`, the one with the lowest validation loss. None until some β has learned anything."""
         return float(self._choice.best) if self._choice else None
+
+    @property
+    def tied_betas(self) -> tuple[float, ...]:
+        """Every β with the best validation score: most often one."""
+        return self._choice.tied if self._choice else ()
 
     @property
     def beta_range(self) -> tuple[float, float] | None:
@@ -29,46 +35,81 @@ class BetaStudy(Study):
         plausible = self._choice.plausible if self._choice else ()
         return (float(min(plausible)), float(max(plausible))) if plausible else None
 
-    @cached_property
-    def _chosen_runs(self) -> pd.DataFrame:
-        return self.runs[(self.runs["activation"] == "relu") | (self.runs["beta"] == self.best_beta)]
+    def validation_scores(self) -> dict[float, float]:
+        """The mean validation score of each β that has one."""
+        return per_seed(self._candidates, "beta", f"val_{self.scale.name}").mean().dropna().to_dict()
 
     def summary(self) -> pd.DataFrame:
-        """A row per β, and one for ReLU: seeds, failures, and validation accuracy."""
-        table = statistics.summarize(self.runs, ["variant", "activation", "beta"], ACCURACIES[:1])
+        """A row per β, and one for the baseline: seeds, failures, and the validation score."""
+        table = self._summarize(self.runs.drop_duplicates("key"), ["variant", "activation", "beta"], ["val"])
         return table.sort_values("beta", ignore_index=True)
 
-    def verdicts(self) -> pd.DataFrame:
-        """The best β's test accuracy against ReLU's."""
-        winners = self._chosen_runs.loc[self._chosen_runs["activation"] == "nlrelu", "variant"].unique()
-        return statistics.verdicts(self._chosen_runs, [(winner, "relu") for winner in winners])
+    @property
+    def _baseline(self) -> str:
+        return self.plan.details.get("baseline", "relu")
+
+    @cached_property
+    def _candidates(self) -> pd.DataFrame:
+        # The baseline may itself be an NLReLU whose β is also swept.
+        return self._scored[self._scored["activation"] == "nlrelu"].drop_duplicates("key")
+
+    @cached_property
+    def _choice(self) -> Choice | None:
+        return choose(self._candidates, "beta", self.scale, self._looks)
+
+    @property
+    def _contenders(self) -> pd.DataFrame:
+        return self._candidates[self._candidates["beta"] == self.best_beta]
+
+    @cached_property
+    def _chosen_runs(self) -> pd.DataFrame:
+        baseline = self._scored[self._scored["variant"] == self._baseline]
+        return pd.concat([baseline, self._contenders]).drop_duplicates("key")
+
+    @cached_property
+    def _comparisons(self) -> list[Comparison]:
+        winners = [name for name in self._contenders["variant"].unique() if name != self._baseline]
+        return self._compare(self._chosen_runs, [(winner, self._baseline) for winner in winners])
+
+    def _results(self) -> dict[str, Any]:
+        found = {"best_beta": self.best_beta, "tied_betas": self.tied_betas, "beta_range": self.beta_range}
+        return {**super()._results(), **found}
 
     def _body(self) -> Document:
-        summary, verdicts = self.summary(), self.verdicts()
-        summary["name"] = [f"{row.beta:g}" if row.activation == "nlrelu" else "(relu)" for row in summary.itertuples()]
-        caption = "Mean ± standard deviation over seeds"
-        tables = [run_views.summary_table("betas", f"{caption}.", summary, {"name": "β"}, ACCURACIES[:1])]
-        if self.best_beta is None:
-            return Document(self.plan.title, ["There is no best β: none has learned anything yet."], tables, [])
-        finding = f"The best β on validation data is {self.best_beta:g}."
-        if self.beta_range is None:
-            finding += f" It takes {statistics.FEWEST_SEEDS} seeds to say which others are as good."
-        elif self.beta_range[0] == self.beta_range[1]:
-            finding += " Every other β is clearly worse."
-        else:
-            finding += " The values that can't be told from it run from {:g} to {:g}.".format(*self.beta_range)
-        tried = self.runs["beta"].dropna()
-        if tried.nunique() > 1 and self.best_beta in (tried.min(), tried.max()):
-            finding += " The best is at an end of the values tried, so a better β may lie beyond it."
-        winner = statistics.summarize(self._chosen_runs, ["variant"], ACCURACIES)
-        tables += [
-            run_views.summary_table(
-                "summary", f"{caption}, for the best β and ReLU.", winner, {"variant": "Activation"}, ACCURACIES
-            ),
-            run_views.verdict_table(verdicts),
+        summary = self.summary()
+        summary["name"] = [
+            f"{row.beta:g}" if row.activation == "nlrelu" else f"({row.variant})" for row in summary.itertuples()
         ]
-        chart = Chart(
-            "beta", f"Validation accuracy against β. {caption}.", [run_views.beta_panel(self.runs, self._choice)]
-        )
-        findings = [finding, *run_views.verdict_sentences(verdicts)]
-        return Document(self.plan.title, findings, tables, [chart, *self._curve_charts(self._chosen_runs)])
+        tables = [run_views.summary_table("betas", f"{OVER_SEEDS}.", summary, {"name": "β"}, ["val"], self.scale)]
+        if self._choice is None:
+            return Document(self.plan.title, ["There is no best β: none has learned anything yet."], tables, [])
+        baseline = self.runs[self.runs["variant"] == self._baseline]
+        panel = run_views.beta_panel(self._candidates, baseline, self._choice, self.scale)
+        charts = [
+            Chart("beta", f"Validation {self.scale.label} against β. {OVER_SEEDS}.", [panel]),
+            *run_views.curve_charts(self._curves_of(self._chosen_runs), self.scale),
+        ]
+        findings = [self._choice_sentence(), *self._verdict_sentences()]
+        return Document(self.plan.title, findings, tables + self._outcome_tables(), charts)
+
+    def _choice_sentence(self) -> str:
+        *others, last = (f"{beta:g}" for beta in self.tied_betas)
+        if others:
+            text = (
+                f"β = {', '.join(others)} and {last} tie for the best validation {self.scale.label}. "
+                f"{self.best_beta:g} stands for them, since none has a lower validation loss."
+            )
+        else:
+            text = f"The best β on validation data is {last}."
+        tried = self._candidates["beta"]
+        if tried.nunique() == 1:
+            return text
+        if self.beta_range is None:
+            text += f" It takes {FEWEST_SEEDS} seeds to say which others are as good."
+        elif self.beta_range[0] == self.beta_range[1]:
+            text += " Every other β is clearly worse."
+        else:
+            text += " The values that can't be told from it run from {:g} to {:g}.".format(*self.beta_range)
+        if not others and self.best_beta in (tried.min(), tried.max()):
+            text += " The best is at an end of the values tried, so a better β may lie beyond it."
+        return text

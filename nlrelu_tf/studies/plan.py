@@ -5,6 +5,8 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
+from nlrelu_tf.tasks.scale import Scale
+
 # These say where a study runs, and not what it finds.
 _NOT_IN_COMMAND = ("verbose", "dry_run", "executor", "scheduler")
 _SETTINGS = ("network", "dataset", "positions", "hidden_layers", "initializer", "loss", "learning_rate", "fold", "seed")
@@ -26,6 +28,11 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     rows: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def scale(self) -> Scale:
+        """That of the judged metric."""
+        return Scale(**self.details["metric"]) if "metric" in self.details else Scale.of("accuracy")
 
     @property
     def scored_rows(self) -> list[dict[str, Any]]:

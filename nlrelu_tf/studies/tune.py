@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import keras_tuner
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.analysis.statistics import per_seed
+from nlrelu_tf.analysis.scores import per_seed
 from nlrelu_tf.data.dataset import HOLDOUT
 from nlrelu_tf.errors import InputError, one_of, whole_number
 from nlrelu_tf.execution.planned import PlannedRun

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import nlrelu_tf as nl
-from nlrelu_tf.execution import dispatch
+from nlrelu_tf.execution import dispatch, planned
 from nlrelu_tf.execution.worker import Reply
 from nlrelu_tf.models.size import Size
 from nlrelu_tf.papers import reproduce
 from nlrelu_tf.papers.published import in_run_terms, published, setting_of
 from nlrelu_tf.papers.reproduction import PAPERS
-from nlrelu_tf.studies import plan
 from nlrelu_tf.studies.options import Running
 from nlrelu_tf.training.result import RunResult
 from nlrelu_tf.training.spec import METRICS
@@ -54,7 +53,9 @@ def made_up(row, generator):
     )
     health["dead_fraction"] = generator.normal(0.1 if row["activation"] == "relu" else 0.5, 0.01)
     status = "not_converged" if any(cell["status"] == "not_converged" for cell in cells) else "ok"
-    return RunResult(status, {**values, **health, "seconds": 1.0}, [[step, step, 1, 0.5, 1, 0.5] for step in (1, 2)])
+    curve = {"step": [1, 2], "epoch": [1, 2], **{name: [0.5, 0.5] for name in METRICS[:4]}}
+    examples = {split: np.full(4, values[f"{split}_accuracy"]) for split in ("val", "test")}
+    return RunResult(status, {**values, **health, "seconds": 1.0}, curve, examples)
 
 
 PRINTED = {}
@@ -67,7 +68,7 @@ def full_size_data():
     def blank(name):
         shape, size, validation = reproduce._DATA_SIZES[name]
         x, y = np.zeros((size, 1, 1, shape[2]), "uint8"), np.arange(size, dtype="int32") % 10
-        return plan.Material(nl.Dataset(name, x, y, x[:10_000], y[:10_000], tuple("0123456789"), validation))
+        return planned.Material(nl.Dataset(name, x, y, x[:10_000], y[:10_000], tuple("0123456789"), validation))
 
     return {name: blank(name) for name in reproduce._DATA_SIZES}
 
@@ -82,7 +83,7 @@ def _without_training(monkeypatch, full_size_data):
 
     monkeypatch.setattr(dispatch.Dispatcher, "dispatch", finish)
     monkeypatch.setattr(Running, "load", lambda self, name: full_size_data[name])
-    monkeypatch.setattr(plan, "measure_network", lambda *_: Size(1, 1, 1, 1))
+    monkeypatch.setattr(planned, "measure_network", lambda *_: Size(1, 1, 1, 1))
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
@@ -107,7 +108,7 @@ def test_items_share_runs():
     ("paper", "seeds", "claims"),
     [
         ("liu2019", None, ["supported"] * 5 + ["inconclusive", "supported", "supported", "contradicted"]),
-        ("pedamonti2018", 3, ["supported", "supported", "supported", "inconclusive"]),
+        ("pedamonti2018", 3, ["inconclusive", "supported", "supported", "inconclusive"]),
     ],
 )
 def test_every_published_row_belongs_to_an_item_and_every_item_is_drawn(paper, seeds, claims):

@@ -36,13 +36,12 @@ def test_a_report_is_whole_self_contained_and_keeps_names_as_text(blobs, here):
     model.name = "<script>"
     study = nl.compare(model, dataset, ["nlrelu", "nlrelu:2"], seeds=3, steps=5, out="study", **here)
 
-    page = Page(Path("study/report.html").read_text())
+    page = Page(Path("study/report.html").read_text("utf-8"))
     assert "script" not in page.tags | Page(study._repr_html_()).tags
     assert all(name in page.text for name in HOSTILE)
-    assert [source[:22] for source in page.sources] == ["data:image/png;base64,"]
+    assert [source[:22] for source in page.sources] == ["data:image/png;base64,"] * 2
     order = [
-        page.text.index(part)
-        for part in ("nlrelu:2 against nlrelu", "Mean ±", "Figures", "Failures", "TensorFlow", "nl.compare(")
+        page.text.index(part) for part in ("nlrelu:2 ", "Mean ±", "Figures", "Failures", "TensorFlow", "nl.compare(")
     ]
     assert order == sorted(order)
     assert set(pd.read_csv("study/runs.csv")["dataset"]) == {"'=1+1"}
@@ -51,7 +50,7 @@ def test_a_report_is_whole_self_contained_and_keeps_names_as_text(blobs, here):
 
     for record in Path("study/records").iterdir():
         record.unlink()
-    assert "Unfinished: 6 of 6" in nl.load_study("study").report().read_text()
+    assert "Unfinished: 6 of 6" in nl.load_study("study").report().read_text("utf-8")
 
 
 def test_each_format_escapes_names():

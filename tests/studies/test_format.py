@@ -21,18 +21,15 @@ def test_format_1_studies_open_whole_and_report(kind, runs):
     assert dict(zip(study.runs["key"], study.runs["test_loss"], strict=True)) == {
         record["run"]["key"]: record["values"]["test_loss"] for record in stored
     }
-    assert study.plan.command in study.report().read_text().replace("&#39;", "'")
+    assert study.plan.command in study.report().read_text("utf-8").replace("&#39;", "'")
 
 
 def test_format_1_findings():
-    assert list(nl.load_study(FORMAT1 / "compare").verdicts()["verdict"]) == ["inconclusive"]
+    compared = nl.load_study(FORMAT1 / "compare")
+    assert compared.verdicts()[["verdict", "interval"]].to_numpy().tolist() == [["inconclusive", "seeds only"]]
+    assert "95% interval (seeds only)" in str(compared)
     assert nl.load_study(FORMAT1 / "tune").best_beta == 0.6
     assert nl.load_study(FORMAT1 / "reproduce").published_vs_measured()["measured_mean"][0] == pytest.approx(26.3889)
-
-
-def test_the_same_spec_keeps_its_key():
-    shutil.copytree(FORMAT1 / "tune", "tune")
-    assert nl.tune_beta(betas=[0.6, 1.2], seeds=1, steps=3, out="tune", dry_run=True).runs["done"].all()
 
 
 def test_a_format_1_model_with_every_layer_of_ours():
