@@ -9,8 +9,8 @@ all its options; in Python, call `nlrelu_tf.tune_beta`.
 
 import sys
 
-import nlrelu_launcher
+from nlrelu_tf.cli.launcher import main
 
 if __name__ == "__main__":
     sys.argv.insert(1, "tune")
-    nlrelu_launcher.main()
+    main()

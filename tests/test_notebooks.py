@@ -6,7 +6,7 @@ import pytest
 from nbclient import NotebookClient
 
 import nlrelu_tf as nl
-from nlrelu_tf.execution.hardware import usable_cores
+from nlrelu_tf.machine import core_count
 
 pytestmark = pytest.mark.notebook
 ROOT = Path(__file__).parents[1]
@@ -38,7 +38,7 @@ def test_runs_and_shows_a_figure(name):
 def test_own_model_trains_on_workers_once_and_again_only_after_a_change():
     notebook = nbformat.read(ROOT / "notebooks/3_your_own_model.ipynb", 4)
     outputs = execute(notebook)
-    assert f"10 to train on {min(len(usable_cores()), 10)} worker(s)" in printed(outputs)
+    assert f"10 to train on {min(core_count(), 10)} worker(s)" in printed(outputs)
     assert any("<progress" in output.get("data", {}).get("text/html", "") for output in outputs)
     assert set(nl.load_study("runs/own-digits").runs["status"]) == {"ok"}
 

@@ -12,19 +12,16 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import loky
 import numpy as np
 import pandas as pd
 
-import nlrelu_launcher
 import nlrelu_tf as nl
 from experiments.benchmarks import plain_keras
 from experiments.benchmarks.plain_keras import Workload
-from nlrelu_tf.execution.hardware import usable_cores
-from nlrelu_tf.execution.worker import processor_name
+from nlrelu_tf.machine import allowed_cores, core_count, processor_name
 
 WORKLOADS = [
     Workload("mlp", 1000, 50, "sgd"),
@@ -40,16 +37,15 @@ HEADER = (
     *("Network", "Tuned Keras, ms a step", "Ours, ms a step", "Study", "One run", "Against pinned Keras"),
     *("Keras compile, s", "Our start-up and compile, s", "Keras's best setting"),
 )
-CORES = usable_cores()
+CORES = allowed_cores()[: core_count()]
 Setting = tuple[bool, bool, int]
 
 
 @contextmanager
 def keras_process(one_dnn: bool, cores: list[int]) -> Iterator[Any]:
-    arguments = (os.getpid(), cores, Path(os.devnull))
-    environment = {"TF_ENABLE_ONEDNN_OPTS": str(int(one_dnn))}
+    environment = {"TF_ENABLE_ONEDNN_OPTS": str(int(one_dnn)), "TF_CPP_MIN_LOG_LEVEL": "3"}
     process = loky.ProcessPoolExecutor(
-        1, initializer=nlrelu_launcher.prepare_worker, initargs=arguments, env=environment
+        1, initializer=os.sched_setaffinity, initargs=(0, cores), env=environment
     )
     try:
         yield process

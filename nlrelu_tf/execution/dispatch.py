@@ -1,29 +1,40 @@
 """Hands runs to workers, and retries those whose worker is lost."""
 
+import shutil
+import signal
 import tempfile
-from collections import defaultdict, deque
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.execution import kept
+from nlrelu_tf.execution.backlog import Backlog, Started, Timings
 from nlrelu_tf.execution.hardware import Hardware
 from nlrelu_tf.execution.planned import PlannedRun
-from nlrelu_tf.execution.pools import Lane, Pool, open_pool
+from nlrelu_tf.execution.pools import open_pool
+from nlrelu_tf.execution.pools.base import Pool, WorkerSlot
+from nlrelu_tf.execution.processes import WorkerLostError
+from nlrelu_tf.execution.progress import Reporter
 from nlrelu_tf.execution.worker import Job, Reply
 from nlrelu_tf.training.result import RunResult
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
+_PROGRAMS_KEPT = 4
 
 
 class Dispatcher:
-    """The workers of one study. They start with the first run that needs them."""
+    """The workers of one study. They are chosen with the first run that needs them."""
 
     def __init__(self, hardware: Hardware, runs: Sequence[PlannedRun], at_once: int, scratch: Path):
-        self._arguments = (hardware, runs, at_once, scratch / "workers.log")
+        self._arguments = (hardware, runs, at_once, scratch)
         self.scratch = scratch
+        self._timings = Timings()
 
     @cached_property
     def pool(self) -> Pool:
@@ -43,79 +54,139 @@ class Dispatcher:
         **job_options: Any,
     ) -> Iterator[tuple[PlannedRun, RunResult, Reply]]:
         """Yields each run as it ends."""
-        queues: dict[str, deque[PlannedRun]] = defaultdict(deque)
-        # Long runs go first, so that the last worker doesn't finish long after the others.
-        for run in sorted(runs, key=lambda run: -run.work):
-            queues[run.spec.program].append(run)
-        running: dict[Future[Reply], tuple[Lane, PlannedRun]] = {}
-        retried: set[str] = set()
 
-        def start(lane: Lane, run: PlannedRun) -> None:
-            self.pool.prepare(lane, run.spec.program)
-            job = Job(run.spec, lane.devices, self.scratch, checkpoint_path(run.spec.key), **job_options)
-            future: Future[Reply]
-            try:
-                future = self.pool.submit(lane, job, None if run.spec.data in lane.data else run.material.dataset)
-            except RuntimeError as error:  # The worker died while it was idle.
-                future = Future()
-                future.set_exception(error)
-            running[future] = lane, run
-            lane.data.add(run.spec.data)
-            lane.program = run.spec.program
+        def job_for(run: PlannedRun) -> Job:
+            return Job(run.spec, str(self.scratch), str(checkpoint_path(run.spec.key)), **job_options)
 
+        batch = _Batch(self.pool, runs, self._timings, job_for)
         try:
-            while queues or running:
-                for lane in self.pool.lanes() if queues else ():
-                    if queues and all(lane is not busy for busy, _ in running.values()):
-                        start(lane, _take(queues, lane, {busy.program for busy, _ in running.values()}))
-                for future in wait(running, _POLL_SECONDS, FIRST_COMPLETED).done:
-                    lane, run = running.pop(future)
-                    try:
-                        reply = future.result()
-                    except Exception as error:
-                        self.pool.recover(lane)
-                        if run.spec.key not in retried:
-                            retried.add(run.spec.key)
-                            queues[run.spec.program].appendleft(run)
-                            continue
-                        reply = Reply(RunResult.failure(self._describe_loss(error)))
-                    lane.memory = reply.memory
-                    if reply.result is None:
-                        lane.data.discard(run.spec.data)
-                        queues[run.spec.program].appendleft(run)
-                    else:
-                        yield run, reply.result, reply
-                on_wait([run for _, run in running.values()])
+            batch.fill_slots()
+            while batch.backlog or batch.running:
+                while self.pool.notes:
+                    Reporter(verbose=False).say(self.pool.notes.pop(0), important=True)
+                ended = []
+                try:
+                    for run, reply in batch.collect():
+                        ended.append((run, reply.result, reply))
+                    # Workers get their next runs first, and train while the caller stores these.
+                    batch.fill_slots()
+                except InputError:
+                    yield from ended
+                    raise
+                yield from ended
+                on_wait([started.run for _, started in batch.running.values()])
         finally:
-            for future in running:
+            for future, _ in batch.running.values():
                 future.cancel()
 
-    def _describe_loss(self, error: Exception) -> str:
-        log = self.scratch / "workers.log"
-        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-        fatal = [line for line in lines if line.startswith("F") or "Error" in line][-1:]
-        return " ".join([f"The worker was lost twice, perhaps for lack of memory ({type(error).__name__}).", *fatal])[
-            :600
-        ]
 
+class _Batch:
+    """The runs of one call to `dispatch`."""
 
-def _take(queues: dict[str, deque[PlannedRun]], lane: Lane, compiled_elsewhere: set[str]) -> PlannedRun:
-    """Prefers the program that this lane has compiled, and then one that no other lane has."""
-    program = lane.program if lane.program in queues else min(queues, key=lambda name: name in compiled_elsewhere)
-    run = queues[program].popleft()
-    if not queues[program]:
-        del queues[program]
-    return run
+    def __init__(self, pool: Pool, runs: Sequence[PlannedRun], timings: Timings, job_for: Callable[[PlannedRun], Job]):
+        self._pool, self._timings, self._job_for = pool, timings, job_for
+        self.backlog = Backlog(runs, timings)
+        self.running: dict[WorkerSlot, tuple[Future, Started]] = {}
+        self._lost_once: set[str] = set()
+
+    def fill_slots(self) -> None:
+        if self.backlog and not self.running and not self._pool.slots():
+            self._pool.wait_for_slot()
+        free, now = [slot for slot in self._pool.slots() if slot not in self.running], time.monotonic()
+        for slot in free:
+            if run := self.backlog.take_compiled(slot.holdings.programs):
+                self._start(slot, run, now)
+        for slot in (slot for slot in free if slot not in self.running):
+            run = self.backlog.take_new([started for _, started in self.running.values()], now)
+            if run is None:
+                break
+            self._start(slot, run, now)
+
+    def _start(self, slot: WorkerSlot, run: PlannedRun, now: float) -> None:
+        program = run.spec.program
+        self._pool.prepare(slot, program)
+        held = slot.holdings
+        future = self._pool.submit(slot, self._job_for(run), None if run.spec.data in held.data else run.material.dataset)
+        self.running[slot] = future, Started(run, now, compiles=program not in held.programs)
+        held.data.add(run.spec.data)
+        held.programs = [*(other for other in held.programs if other != program), program][-_PROGRAMS_KEPT:]
+
+    def collect(self) -> Iterator[tuple[PlannedRun, Any]]:
+        """Waits a little, and yields the runs that have ended for good. The others go back to the backlog."""
+        wait([future for future, _ in self.running.values()], _POLL_SECONDS, FIRST_COMPLETED)
+        present = self._pool.slots()
+        for slot, (future, started) in list(self.running.items()):
+            if future.done() or slot not in present:
+                del self.running[slot]
+                reply = self._outcome(slot, future, started)
+                if reply is None:
+                    self.backlog.put_back(started.run)
+                else:
+                    yield started.run, reply
+
+    def _outcome(self, slot: WorkerSlot, future: Future, started: Started) -> Reply | None:
+        """None if the run should be sent again."""
+        spec = started.run.spec
+        try:
+            if not future.done():
+                future.cancel()
+                raise WorkerLostError
+            reply = self._pool.reply(future)
+        except InputError:
+            raise
+        except Exception as error:
+            if self._pool.make_room(slot, None):
+                return None
+            self._pool.recover(slot)
+            if spec.key not in self._lost_once:
+                self._lost_once.add(spec.key)
+                return None
+            cause = str(error) if isinstance(error, WorkerLostError) else f"{type(error).__name__}: {error}"
+            message = f"The worker was lost twice, perhaps for lack of memory. {cause[:600]}"
+            return Reply(RunResult.failure(message.strip()))
+        if reply.result is None:
+            slot.holdings.data.discard(spec.data)
+            return None
+        if reply.suspect == "cache":
+            self._pool.recover(slot)
+            return None
+        if self._pool.make_room(slot, reply):
+            return None
+        self._timings.note(started, time.monotonic() - started.at, reply.result.values.get("step_seconds"))
+        return reply
 
 
 @contextmanager
 def dispatching(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int) -> Iterator[Dispatcher]:
-    """Leaves no worker behind, however the block ends."""
-    scratch = tempfile.TemporaryDirectory(prefix="nlrelu-", ignore_cleanup_errors=True)
-    dispatcher = Dispatcher(hardware, runs, at_once, Path(scratch.name))
+    """Leaves no run training and no temporary file, however the block ends."""
+    with _exit_on_sigterm():
+        scratch = Path(tempfile.mkdtemp(prefix="nlrelu-"))
+        dispatcher = Dispatcher(hardware, runs, at_once, scratch)
+        try:
+            yield dispatcher
+        finally:
+            # This also tells a run that isn't ours to kill that it should stop.
+            shutil.rmtree(scratch, ignore_errors=True)
+            if "pool" in vars(dispatcher):
+                dispatcher.pool.close()
+            # Windows can't delete the shared data while a worker has it mapped.
+            if (scratch / "data").exists():
+                kept.end_workers()
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """By default SIGTERM, which ends a Slurm job or a container, would skip all cleaning up."""
+
+    def leave(number: int, frame: Any) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, leave)
     try:
-        yield dispatcher
+        yield
     finally:
-        scratch.cleanup()
-        if "pool" in vars(dispatcher):
-            dispatcher.pool.close()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

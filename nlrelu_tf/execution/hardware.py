@@ -1,37 +1,27 @@
-"""Where a study runs, and how many workers this machine can hold."""
+"""The user's choice of where a study runs."""
 
-import os
-from collections.abc import Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-import loky
-import psutil
 import tensorflow as tf
 
 from nlrelu_tf.errors import InputError, one_of, whole_number
-from nlrelu_tf.execution.planned import PlannedRun
-from nlrelu_tf.machine import gigabytes, total_memory
+from nlrelu_tf.execution.gpus import visible_gpus, why_unusable
 
-_WORKER_BYTES = 3 * 2**29
-_USABLE_SHARE = 0.85
-# Weights, gradients, two Adam slots, transformed kernels, and a checkpoint on its way to disk.
-_FLOATS_PER_PARAMETER = 9
-# Each output, its gradient, and a transformed copy.
-_FLOATS_PER_ACTIVATION = 3
 _MOST_LOGICAL_CPUS = 64
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """The user's choices. All None means a local worker for each GPU, or else for each core."""
+    """The user's choices. All None means local workers on the GPUs, or else on the cores."""
 
     workers: int | None = None
     strategy: Any = None
     logical_cpus: int | None = None
     scheduler: str | None = None
     executor: Executor | None = None
+    device: str | None = None
 
     def __post_init__(self) -> None:
         given = [name for name in ("scheduler", "executor", "strategy") if getattr(self, name) is not None]
@@ -57,58 +47,35 @@ class Hardware:
                 )
         elif self.strategy is not None and not isinstance(self.strategy, tf.distribute.Strategy):
             raise InputError(f"strategy must be 'mirrored' or a tf.distribute.Strategy. Received: {self.strategy!r}")
+        if self.device is not None:
+            object.__setattr__(self, "device", one_of("device", self.device, ["cpu", "gpu"]))
+            self._check_device()
+
+    def _check_device(self) -> None:
+        if self.strategy is not None:
+            raise InputError("device and strategy conflict: each decides where runs are trained.")
+        if self.device == "cpu" and self.in_process and visible_gpus():
+            raise InputError("device='cpu' can't hide this process's GPU from its own threads. Leave out executor.")
+        if self.device == "gpu" and not (self.is_local or self.in_process):
+            raise InputError("device='gpu' applies only to this machine. Other workers use a GPU if they have one.")
+        if self.device == "gpu" and not visible_gpus():
+            raise InputError(f"device='gpu' found no GPU. {why_unusable() or ''}".strip())
 
     @property
     def mirrored(self) -> bool:
         return isinstance(self.strategy, str)
 
+    @property
+    def in_process(self) -> bool:
+        """Whether runs train in the caller's own process."""
+        return isinstance(self.executor, ThreadPoolExecutor) or not (self.strategy is None or self.mirrored)
 
-@dataclass(frozen=True)
-class Seat:
-    """One local worker's share of the machine."""
+    @property
+    def is_local(self) -> bool:
+        """Whether runs train in worker processes that the study starts."""
+        return self.scheduler is None and self.executor is None and not self.in_process
 
-    cores: list[int]
-    gpus: list[str]
-
-
-def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
-    numbers = [int(device.name.rpartition(":")[2]) for device in tf.config.get_visible_devices("GPU")]
-    names = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [names.split(",")[number] if names else str(number) for number in numbers]
-
-
-def usable_cores() -> list[int]:
-    allowed = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(loky.cpu_count()))
-    return allowed[: loky.cpu_count()]
-
-
-def worker_memory(runs: Sequence[PlannedRun]) -> int:
-    """An estimate of the bytes that a worker needs for the largest of these runs."""
-    return _WORKER_BYTES + max(
-        2 * run.material.dataset.nbytes
-        + 4
-        * (_FLOATS_PER_PARAMETER * run.size.parameters + _FLOATS_PER_ACTIVATION * run.size.activations * run.batch_size)
-        for run in runs
-    )
-
-
-def local_seats(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int) -> list[Seat]:
-    """Shares out this machine for a whole study, of which `at_once` runs could train at the same time.
-
-    Thread counts change rounding, so they follow from the plan and the machine's size. They never follow from the
-    runs that are left or the memory that is free, which only limits how many of the seats are filled.
-    """
-    cores, gpus = usable_cores(), [] if hardware.logical_cpus else visible_gpus()
-    need, room = worker_memory(runs), _USABLE_SHARE * total_memory()
-    if need > room:
-        raise InputError(
-            f"One run needs about {gigabytes(need)} of memory, and this machine can spare {gigabytes(room)}. "
-            "Use a smaller batch size, smaller images or a smaller network."
-        )
-    if hardware.strategy is not None:
-        return [Seat(cores, gpus)]
-    count = int(min(hardware.workers or at_once, at_once, len(gpus or cores), room // need))
-    each = max(1, len(cores) // count)
-    seats = [Seat([cores[(n * each + i) % len(cores)] for i in range(each)], gpus[n : n + 1]) for n in range(count)]
-    return seats[: max(1, psutil.virtual_memory().available // need)]
+    @property
+    def gpus(self) -> list[str]:
+        """Those of this machine that runs may use."""
+        return [] if self.logical_cpus or self.device == "cpu" else visible_gpus()

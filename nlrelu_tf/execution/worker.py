@@ -3,39 +3,39 @@
 import contextlib
 import functools
 import os
+import pickle
 import platform
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import cloudpickle
 import keras
 import numpy as np
 import psutil
 import tensorflow as tf
+from tensorflow.python.framework import config as private_config
 
+from nlrelu_tf import __version__
 from nlrelu_tf.data.dataset import Dataset
+from nlrelu_tf.execution import program_cache
+from nlrelu_tf.execution.processes import WorkerSettings
 from nlrelu_tf.execution.runner import Runner
+from nlrelu_tf.machine import allowed_cores, cache_folder, private_memory, processor_name
 from nlrelu_tf.training.loop import CHECKPOINT_SECONDS
 from nlrelu_tf.training.result import RunResult
 from nlrelu_tf.training.spec import RunSpec
 
-
-@dataclass(frozen=True)
-class Devices:
-    """How a worker sets up TensorFlow. With 0 threads it leaves the count alone."""
-
-    threads: int = 0
-    mirrored: bool = False
-    logical_cpus: int = 0
+_DATASETS_KEPT = 2
+_REPORT_SECONDS = 0.2
+_FIRST_TF32_GPU = (8, 0)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A run to train, or just to time.
+    """A run to train, or just to time. Its paths are text, since the worker's system may be another.
 
     Attributes:
         scratch: A folder of the parent's for progress. A worker that can't see it is on another machine, and keeps
@@ -43,125 +43,186 @@ class Job:
     """
 
     spec: RunSpec
-    devices: Devices
-    scratch: Path
-    checkpoint: Path
+    scratch: str
+    checkpoint: str
     return_weights: bool = False
     only_measure: bool = False
 
 
 @dataclass(frozen=True)
 class Reply:
-    """Without a result, the worker asks for the job again with its data."""
+    """Without a result, the worker asks for the job again with its data.
+
+    Attributes:
+        suspect: What else than the run itself may be behind an error.
+    """
 
     result: RunResult | None
     weights: list[np.ndarray] | None = None
     memory: int = 0
+    suspect: Literal["memory", "cache"] | None = None
 
 
-class _Workbench:
-    """What a process keeps between jobs: its data sets and its latest compiled program."""
+class _State:
+    """What a process keeps between jobs."""
 
     def __init__(self) -> None:
         # Runs take turns, since a trace alters the model that it reads.
         self.lock = threading.Lock()
         self.datasets: dict[str, Dataset] = {}
         self.runner = Runner()
-        self._mirrored: Any = None
-
-    def strategy(self, devices: Devices) -> Any:
-        # TensorFlow refuses once it has started, as in a user's own process. The record says what applied.
-        with contextlib.suppress(RuntimeError):
-            if devices.threads:
-                tf.config.threading.set_intra_op_parallelism_threads(devices.threads)
-                tf.config.threading.set_inter_op_parallelism_threads(0 if devices.mirrored else 1)
-        if devices.mirrored and self._mirrored is None:
-            if devices.logical_cpus:
-                parts = [tf.config.LogicalDeviceConfiguration()] * devices.logical_cpus
-                tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
-            self._mirrored = tf.distribute.MirroredStrategy(
-                tf.config.list_logical_devices("CPU" if devices.logical_cpus else "GPU")
-            )
-        return self._mirrored
+        self.strategy: Any = None
+        self.uses_cache = False
+        self.asks_for_determinism = False
+        self.programs_without_determinism: set[str] = set()
 
 
-_WORKBENCH = _Workbench()
-_DATASETS_KEPT = 2
+_STATE = _State()
 
 
-def run_job(job: Job | bytes, dataset: Dataset | None, strategy: Any = None) -> Reply:
+def set_up(settings: WorkerSettings) -> None:
+    """Called once in a worker process, before TensorFlow starts. The caller's own process is never set up."""
+    if settings.gpus is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(settings.gpus) or "-1"
+    if settings.gpus == ():
+        # Apple's GPU doesn't heed that variable.
+        tf.config.set_visible_devices([], "GPU")
+    tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
+    tf.config.threading.set_inter_op_parallelism_threads(0 if settings.mirrored else 1)
+    tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
+    _STATE.asks_for_determinism = bool(_gpu_details())
+
+    # XLA splits its loops by the cores that it finds.
+    folder = program_cache.folder_for(
+        tf.__version__, tf.version.GIT_VERSION, settings.threads, len(allowed_cores()), settings.tf32, _gpu_details()
+    )
+    if settings.trust_cache:
+        _STATE.uses_cache = program_cache.use(folder)
+    else:
+        program_cache.clear(folder)
+
+    if settings.logical_cpus:
+        parts = [tf.config.LogicalDeviceConfiguration()] * settings.logical_cpus
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    if settings.mirrored:
+        devices = tf.config.list_logical_devices("CPU" if settings.logical_cpus else "GPU")
+        _STATE.strategy = tf.distribute.MirroredStrategy(devices)
+
+
+def run_packed(job: bytes, dataset: bytes | None) -> bytes:
+    try:
+        unpacked = pickle.loads(job), dataset and pickle.loads(dataset)
+    except Exception as error:
+        return pickle.dumps(_failed(error))
+    return pickle.dumps(run_job(*unpacked, _STATE.strategy), pickle.HIGHEST_PROTOCOL)
+
+
+def run_job(job: Job, dataset: Dataset | None, strategy: Any = None) -> Reply:
     """Never raises: an exception becomes a result with the status `error`."""
-    with _WORKBENCH.lock:
+    with _STATE.lock:
         try:
-            # The parent pickles a job by value, so that classes from a notebook or a script can come along.
-            reply = _run(cloudpickle.loads(job) if isinstance(job, bytes) else job, dataset, strategy)
+            reply = _run(job, dataset, strategy)
         except Exception as error:
-            _WORKBENCH.runner.release()
-            message = " ".join(str(error).split())
-            reply = Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
-    return replace(reply, memory=psutil.Process().memory_info().rss)
+            _STATE.runner.release()
+            reply = _failed(error)
+    return replace(reply, memory=private_memory(psutil.Process()))
 
 
 def release_memory() -> None:
     """For a study that ran inside the caller's process."""
-    with _WORKBENCH.lock:
-        _WORKBENCH.runner.release()
-        _WORKBENCH.datasets.clear()
+    with _STATE.lock:
+        _STATE.runner.release()
+        _STATE.datasets.clear()
+
+
+def _failed(error: Exception) -> Reply:
+    message = " ".join(str(error).split())
+    reply = Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
+    if isinstance(error, tf.errors.ResourceExhaustedError) and "programs" not in error.message:
+        return replace(reply, suspect="memory")
+    # XLA fails a step if it can't read or write its cache, with whichever error the damage or the disk gives.
+    return replace(reply, suspect="cache") if isinstance(error, tf.errors.OpError) and _STATE.uses_cache else reply
 
 
 def _run(job: Job, dataset: Dataset | None, strategy: Any) -> Reply:
-    spec, datasets = job.spec, _WORKBENCH.datasets
-    if dataset is not None:
-        datasets[spec.data] = dataset
-        for old in [key for key in datasets if key != spec.data][: 1 - _DATASETS_KEPT]:
-            del datasets[old]
-    if spec.data not in datasets:
+    datasets, name = _STATE.datasets, job.spec.data
+    dataset = datasets.pop(name, None) if dataset is None else dataset
+    if dataset is None:
         return Reply(None)
-    runner, strategy = _WORKBENCH.runner, strategy or _WORKBENCH.strategy(job.devices)
-    if job.only_measure:
-        return Reply(RunResult("ok", runner.measure(spec, datasets[spec.data], strategy)))
+    datasets[name] = dataset
+    while len(datasets) > _DATASETS_KEPT:
+        del datasets[next(iter(datasets))]
 
-    nearby = job.scratch.is_dir()
-    checkpoint = job.checkpoint if nearby else Path.home() / ".cache" / "nlrelu-tf" / job.checkpoint.name
-    reported_at = 0.0
+    if _STATE.asks_for_determinism and job.spec.program not in _STATE.programs_without_determinism:
+        try:
+            with _deterministic_ops():
+                return _train(job, dataset, strategy)
+        except tf.errors.UnimplementedError as error:
+            # A few GPU kernels have no deterministic form. `fit` would run them, so we do, and the record says so.
+            if "determinis" not in error.message.lower():
+                raise
+            _STATE.programs_without_determinism.add(job.spec.program)
+            _STATE.runner.release()
+    return _train(job, dataset, strategy)
+
+
+@contextlib.contextmanager
+def _deterministic_ops() -> Iterator[None]:
+    tf.config.experimental.enable_op_determinism()
+    # Random ops then refuse to run without a global seed.
+    tf.random.set_seed(0)
+    try:
+        yield
+    finally:
+        private_config.disable_op_determinism()
+
+
+def _train(job: Job, dataset: Dataset, strategy: Any) -> Reply:
+    spec, runner, scratch = job.spec, _STATE.runner, Path(job.scratch)
+    if job.only_measure:
+        return Reply(RunResult("ok", runner.measure(spec, dataset, strategy)))
+
+    nearby = scratch.is_dir()
+    checkpoint = Path(job.checkpoint) if nearby else cache_folder() / "checkpoints" / f"{spec.key}.npz"
+    reported_at = time.perf_counter()
 
     def report(steps: float) -> None:
         nonlocal reported_at
-        if nearby and time.perf_counter() - reported_at > 0.2:
+        if nearby and time.perf_counter() - reported_at > _REPORT_SECONDS:
             reported_at = time.perf_counter()
-            if not job.scratch.is_dir():
+            if not scratch.is_dir():
                 raise InterruptedError("The study was stopped.")
             with contextlib.suppress(OSError):
-                (job.scratch / spec.key).write_text(str(steps))
+                (scratch / spec.key).write_text(str(steps))
 
     interval = float(os.environ.get("NLRELU_CHECKPOINT_SECONDS", CHECKPOINT_SECONDS))
-    result = runner.train(spec, datasets[spec.data], strategy, checkpoint, report, interval)
+    result = runner.train(spec, dataset, strategy, checkpoint, report, interval)
     if not nearby:
-        checkpoint.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            checkpoint.unlink()
     weights = runner.weights() if job.return_weights else None
-    return Reply(replace(result, values={**result.values, **_set_up(strategy)}), weights)
+    return Reply(replace(result, values={**result.values, **_describe_devices(strategy)}), weights)
 
 
-def _set_up(strategy: Any) -> dict[str, Any]:
-    gpus = tf.config.get_visible_devices("GPU")
-    device = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else processor_name()
-    return {
+def _gpu_details() -> list[dict[str, Any]]:
+    return [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.get_visible_devices("GPU")]
+
+
+def _describe_devices(strategy: Any) -> dict[str, Any]:
+    gpus = _gpu_details()
+    device = gpus[0].get("device_name", "GPU") if gpus else _processor()
+    libraries = f"nlrelu-tf {__version__}, TensorFlow {tf.__version__}, Keras {keras.version()}"
+    described = {
         "machine": f"{platform.system()} {platform.machine()}, {device}",
-        "threads": tf.config.threading.get_intra_op_parallelism_threads() or os.cpu_count(),
+        "threads": tf.config.threading.get_intra_op_parallelism_threads() or len(allowed_cores()),
         "replicas": strategy.num_replicas_in_sync if strategy else 1,
-        "versions": _versions(),
+        "versions": f"{libraries}, Python {platform.python_version()}",
     }
+    if gpus:
+        has_tf32 = gpus[0].get("compute_capability", (0, 0)) >= _FIRST_TF32_GPU
+        described["tf32"] = has_tf32 and tf.config.experimental.tensor_float_32_execution_enabled()
+        described["deterministic"] = private_config.is_op_determinism_enabled()
+    return described
 
 
-@functools.cache
-def _versions() -> str:
-    libraries = f"nlrelu-tf {version('nlrelu-tf')}, TensorFlow {tf.__version__}, Keras {keras.version()}"
-    return f"{libraries}, Python {platform.python_version()}"
-
-
-def processor_name() -> str:
-    details = Path("/proc/cpuinfo")
-    lines = details.read_text().splitlines() if details.exists() else []
-    return next(
-        (line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.processor()
-    )
+_processor = functools.cache(processor_name)

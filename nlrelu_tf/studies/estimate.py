@@ -9,10 +9,11 @@ import pandas as pd
 
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.execution.dispatch import dispatching
-from nlrelu_tf.execution.hardware import Hardware, usable_cores, worker_memory
+from nlrelu_tf.execution.hardware import Hardware
 from nlrelu_tf.execution.planned import PlannedRun, distinct
 from nlrelu_tf.execution.progress import duration
-from nlrelu_tf.machine import gigabytes
+from nlrelu_tf.execution.shares import worker_memory
+from nlrelu_tf.machine import core_count, gigabytes
 from nlrelu_tf.reports.tables import Table
 from nlrelu_tf.studies.plan import varied_settings
 from nlrelu_tf.studies.session import is_done, work_saved
@@ -72,7 +73,7 @@ def rough_cost(folder: Path, runs: Sequence[PlannedRun]) -> str | None:
     left = _work_left(Store(folder), runs)
     if not left:
         return None
-    seconds, cores = sum(left.values()) / _TYPICAL_MULTIPLY_ADDS_PER_SECOND, len(usable_cores())
+    seconds, cores = sum(left.values()) / _TYPICAL_MULTIPLY_ADDS_PER_SECOND, core_count()
     return (
         f"Estimated cost: {len(left):,} run(s) of {sum(run.spec.steps for run in left):,} steps in all, roughly "
         f"{duration(seconds / cores)} on {cores} CPU core(s). --dry-run measures it on your hardware."
@@ -94,7 +95,7 @@ def plan_only(folder: Path, runs: Sequence[PlannedRun], hardware: Hardware, note
     with dispatching(hardware, unique, len(unique)) as dispatcher:
         ended = dispatcher.dispatch(list(probes.values()), store.checkpoint_path, only_measure=True)
         measured = {family(run): {**result.values, "memory": reply.memory} for run, result, reply in ended}
-        lanes, workers = len(dispatcher.pool.lanes()), dispatcher.pool.description
+        lanes, workers = len(dispatcher.pool.slots()), dispatcher.pool.description
     for values in measured.values():
         if "error" in values:
             raise InputError(f"A trial step failed: {values['error']}")
