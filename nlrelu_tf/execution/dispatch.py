@@ -106,7 +106,9 @@ class _Batch:
         program = run.spec.program
         self._pool.prepare(slot, program)
         held = slot.holdings
-        future = self._pool.submit(slot, self._job_for(run), None if run.spec.data in held.data else run.material.dataset)
+        future = self._pool.submit(
+            slot, self._job_for(run), None if run.spec.data in held.data else run.material.dataset
+        )
         self.running[slot] = future, Started(run, now, compiles=program not in held.programs)
         held.data.add(run.spec.data)
         held.programs = [*(other for other in held.programs if other != program), program][-_PROGRAMS_KEPT:]

@@ -21,6 +21,7 @@ from tensorflow.python.framework import config as private_config
 from nlrelu_tf import __version__
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.execution import program_cache
+from nlrelu_tf.execution.gpus import list_cards
 from nlrelu_tf.execution.processes import WorkerSettings
 from nlrelu_tf.execution.runner import Runner
 from nlrelu_tf.machine import allowed_cores, cache_folder, private_memory, processor_name
@@ -84,6 +85,8 @@ def set_up(settings: WorkerSettings) -> None:
     """Called once in a worker process, before TensorFlow starts. The caller's own process is never set up."""
     if settings.gpus is not None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(settings.gpus) or "-1"
+    # This comes first, since XLA reads its flags when devices are first listed.
+    _choose_cache(settings)
     if settings.gpus == ():
         # Apple's GPU doesn't heed that variable.
         tf.config.set_visible_devices([], "GPU")
@@ -92,21 +95,25 @@ def set_up(settings: WorkerSettings) -> None:
     tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
     _STATE.asks_for_determinism = bool(_gpu_details())
 
-    # XLA splits its loops by the cores that it finds.
-    folder = program_cache.folder_for(
-        tf.__version__, tf.version.GIT_VERSION, settings.threads, len(allowed_cores()), settings.tf32, _gpu_details()
-    )
-    if settings.trust_cache:
-        _STATE.uses_cache = program_cache.use(folder)
-    else:
-        program_cache.clear(folder)
-
     if settings.logical_cpus:
         parts = [tf.config.LogicalDeviceConfiguration()] * settings.logical_cpus
         tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
     if settings.mirrored:
         devices = tf.config.list_logical_devices("CPU" if settings.logical_cpus else "GPU")
         _STATE.strategy = tf.distribute.MirroredStrategy(devices)
+
+
+def _choose_cache(settings: WorkerSettings) -> None:
+    cards = () if settings.gpus == () else [card.uuid for card in list_cards()]
+    gpus = cards and (cards, os.environ.get("CUDA_VISIBLE_DEVICES"), settings.tf32)
+    # XLA splits its loops by the threads and cores that it finds.
+    folder = program_cache.folder_for(
+        tf.__version__, tf.version.GIT_VERSION, settings.threads, len(allowed_cores()), gpus or None
+    )
+    if settings.trust_cache:
+        _STATE.uses_cache = program_cache.use(folder)
+    else:
+        program_cache.clear(folder)
 
 
 def run_packed(job: bytes, dataset: bytes | None) -> bytes:

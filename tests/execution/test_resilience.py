@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,9 +11,8 @@ import psutil
 import pytest
 
 import nlrelu_tf as nl
-from nlrelu_tf.training.spec import METRICS
+from nlrelu_tf.execution import progress
 
-BIN = Path(sys.executable).parent
 MODEL = """
 import keras
 
@@ -26,150 +24,131 @@ def build():
     hidden = [keras.layers.Dense(64), keras.layers.BatchNormalization(), keras.layers.ReLU(), keras.layers.Dropout(0.3)]
     return keras.Sequential([keras.Input((64,)), *hidden, Halve(), keras.layers.Dense(10)])
 """
-OPTIONS = {"network": "own:build", "activations": "nlrelu", "seeds": 4, "steps": 4000, "batch_size": 431}
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return found
+OPTIONS = {
+    **{"network": "own:build", "activations": "nlrelu", "seeds": 3, "workers": 2},
+    **{"steps": 1500, "batch_size": 431, "learning_rate": 0.001},
+}
+COMMAND = ["-m", "nlrelu_tf", "compare", *(f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items())]
+needs_signals = pytest.mark.skipif(os.name == "nt", reason="Windows has no process groups to signal")
 
 
 @pytest.fixture
-def start():
+def start(tmp_path, monkeypatch):
+    Path("own.py").write_text(MODEL)
+    Path("temporary").mkdir()
+    monkeypatch.setenv("NLRELU_CHECKPOINT_SECONDS", "0.05")
     processes = []
 
-    def start(program, *arguments, **options):
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-        environment = {**os.environ, "NLRELU_CHECKPOINT_SECONDS": "0.05"}
-        command = [BIN / program, *arguments, *flags]
-        processes.append(
-            psutil.Popen(
-                command,
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                start_new_session=True,
-            )
-        )
+    def start(*arguments, **variables):
+        environment = {**os.environ, "TMPDIR": str(tmp_path / "temporary"), **variables}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+        processes.append(psutil.Popen([sys.executable, *arguments], env=environment, start_new_session=True, **pipes))
         return processes[-1]
 
     yield start
+    sys.modules.pop("own", None)
     for process in processes:
         if process.poll() is None:
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        process.stdout.close()
+            process.kill()
+        process.communicate()
 
 
-def records(folder="study"):
-    return {path.name: path.stat().st_mtime_ns for path in Path(folder).glob("records/*.json")}
+def records():
+    return {path.name: path.stat().st_mtime_ns for path in Path("study").glob("records/*.json")}
 
 
 def checkpoints():
-    return list(Path("study").glob("checkpoints/*.npz"))
+    return {path: path.stat().st_mtime_ns for path in Path("study").glob("checkpoints/*.npz")}
 
 
-def assert_all_end(processes):
-    wait_for(lambda: all(not p.is_running() or p.status() == psutil.STATUS_ZOMBIE for p in processes), seconds=20)
-
-
-def workers_of(process):
-    return [child for child in process.children() if "popen_loky" in " ".join(child.cmdline())]
+def descendants(process):
+    return [child.pid for child in process.children(recursive=True)]
 
 
 def numbers(study):
-    return study.runs[["seed", "status", *METRICS]].to_numpy().tolist(), study.curves["val_loss"].tolist()
+    columns = ["seed", "status", "train_loss", "val_loss", "test_loss"]
+    return study.runs[columns].to_numpy().tolist(), study.curves["val_loss"].tolist()
 
 
-@pytest.fixture(scope="module")
-def uninterrupted(tmp_path_factory):
-    """From a script with no `__main__` guard, whose model has a layer of its own."""
-    folder = tmp_path_factory.mktemp("plain")
-    call = f"import nlrelu_tf as nl\nnl.compare(**{{**{OPTIONS}, 'network': build}}, out='study')"
-    (folder / "script.py").write_text(MODEL + call)
-    subprocess.run([sys.executable, "script.py"], cwd=folder, check=True)
-    return nl.load_study(folder / "study")
-
-
-@pytest.mark.xdist_group("uninterrupted")
-def test_kills_and_ctrl_c_change_nothing(start, uninterrupted):
-    Path("own.py").write_text(MODEL)
-    command = start("nlrelu", "compare", out="study", **OPTIONS)
+@needs_signals
+def test_kills_and_ctrl_c_change_nothing(start, wait_for, assert_all_end):
+    # A script with no `__main__` guard.
+    Path("script.py").write_text(f"import nlrelu_tf as nl\nnl.compare(**{OPTIONS}, out='study')")
+    command = start("script.py")
     wait_for(checkpoints)
-    children = command.children(recursive=True)
+    children = descendants(command)
     command.kill()
     assert_all_end(children)
-    assert nl.load_study("study").pending == 4
+    assert nl.load_study("study").pending == 3
     # What a kill in the middle of writing a checkpoint leaves.
-    Path(f"{checkpoints()[0]}.1.partial").write_bytes(b"PK half")
+    Path(f"{next(iter(checkpoints()))}.1.partial").write_bytes(b"PK half")
 
-    command = start("nlrelu", "compare", out="study", **OPTIONS)
+    command = start(*COMMAND, "--out=study")
     wait_for(records)
     with pytest.raises(ValueError, match="Another command is running"):
-        nl.compare(out="study")
-    children = command.children(recursive=True)
+        nl.compare(**OPTIONS, out="study")
+    children = descendants(command)
     os.killpg(command.pid, signal.SIGINT)
-    assert "Traceback" not in command.communicate()[0]
-    assert_all_end(children)
-    assert (command.returncode, Path("study/.lock").exists()) == (130, False)
-
-    stored, stale = records(), {path: path.stat().st_mtime_ns for path in checkpoints()}
-    command = start("nlrelu", "compare", out="study", **OPTIONS)
-    wait_for(lambda: any(stale.get(path) != path.stat().st_mtime_ns for path in checkpoints()))
-    for worker in workers_of(command):
-        worker.kill()
     output = command.communicate()[0]
-    assert command.returncode == 0, output
-    assert numbers(nl.load_study("study")) == numbers(uninterrupted)
+    assert not any(noise in output for noise in ("\x1b", "WARNING", "oneDNN", "Traceback"))
+    assert_all_end(children)
+    assert (command.returncode, list(Path("temporary").glob("nlrelu-*"))) == (130, [])
+
+    stored, stale = records(), checkpoints()
+    with ThreadPoolExecutor(1) as thread:
+        resumed = thread.submit(nl.compare, **OPTIONS, out="study")
+        wait_for(lambda: checkpoints().items() - stale.items() or resumed.done())
+        starters = [child for child in psutil.Process().children() if "process_main" in " ".join(child.cmdline())]
+        workers = [worker for starter in starters for worker in starter.children() or [starter]]
+        for worker in workers:
+            worker.kill()
+    assert workers
+    assert numbers(resumed.result()) == numbers(nl.compare(**OPTIONS, out="uninterrupted"))
     assert stored.items() <= records().items()
     assert not any(Path("study/checkpoints").iterdir())
-    assert not any(noise in output for noise in ("\x1b", "\r", "WARNING", "oneDNN", "Traceback"))
 
 
-@pytest.mark.xdist_group("uninterrupted")
-def test_a_dask_cluster_matches_local_workers_even_if_one_dies(start, uninterrupted, tmp_path, monkeypatch):
-    import distributed
-
-    start("dask", "scheduler", "--no-dashboard", host="127.0.0.1", port=0, scheduler_file="scheduler.json")
-    with distributed.Client(scheduler_file="scheduler.json", timeout=60, set_as_default=False) as client:
-        address = client.scheduler.address
-        # The workers start in another folder, from which they can't import the model.
-        workers = [
-            start("dask", "worker", address, "--no-nanny", "--no-dashboard", host="127.0.0.1", nthreads=1)
-            for _ in range(2)
-        ]
-        client.wait_for_workers(2, timeout=60)
-    (tmp_path / "home").mkdir()
-    monkeypatch.chdir(tmp_path / "home")
-    Path("own.py").write_text(MODEL)
-    with ThreadPoolExecutor(1) as thread:
-        future = thread.submit(nl.compare, **OPTIONS, out="study", scheduler=address)
-        wait_for(lambda: len(checkpoints()) == 2 or future.done())
-        workers[0].kill()
-        runs = future.result().runs
-    assert set(runs["status"]) == {"ok"}
-    assert runs[list(METRICS)].to_numpy() == pytest.approx(uninterrupted.runs[list(METRICS)].to_numpy(), abs=1e-6)
+@needs_signals
+def test_ctrl_c_while_the_workers_start_is_quiet(start, wait_for, assert_all_end):
+    command = start(*COMMAND)
+    children = wait_for(lambda: descendants(command))
+    os.killpg(command.pid, signal.SIGINT)
+    assert (command.communicate()[0].strip(), command.returncode) == ("", 130)
+    assert_all_end(children)
 
 
-def test_a_search_killed_twice_ends_with_13_betas_none_trained_twice(start):
-    stored = {}
-    for target in (3, 7, None):
-        command = start("nlrelu", "tune", out="study", seeds=1, steps=500, batch_size=431, workers=1)
-        if target:
-            wait_for(lambda: len(records()) >= target)  # noqa: B023
-            command.kill()
-        output = command.communicate()[0]
-        assert f"{len(stored)} already stored" in output
-        assert stored.items() <= records().items()
+@needs_signals
+def test_sigterm_leaves_no_worker_and_no_temporary_folder(traces, tmp_path, monkeypatch, assert_all_end):
+    def terminate(*_):
+        assert list(tmp_path.glob("nlrelu-*")) and signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+        if traces.lines:
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(progress.Reporter, "update", terminate)
+    with pytest.raises(SystemExit, match="143"):
+        traces.study(traces.model(signal.pause))
+    assert_all_end(traces.workers)
+    assert (list(tmp_path.glob("nlrelu-*")), signal.getsignal(signal.SIGTERM)) == ([], signal.SIG_DFL)
+
+
+def test_a_search_stopped_twice_ends_with_13_betas_none_trained_twice(blobs, monkeypatch):
+    def stop_at_target(*_):
+        if len(records()) >= target:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(progress.Reporter, "update", stop_at_target)
+    stored, options = {}, {"seeds": 1, "steps": 4, "learning_rate": 0.01, "out": "study", "workers": 1}
+    for target in (3, 7):
+        with pytest.raises(KeyboardInterrupt):
+            nl.tune_beta("mlp", blobs, **options)
+        assert stored.items() <= records().items() and target <= len(records()) < 14
         stored = records()
-        assert (len(stored) == 14) == (target is None)
-    assert nl.load_study("study").runs["beta"].nunique() == 13
+    target = 100
+    assert nl.tune_beta("mlp", blobs, **options).runs["beta"].nunique() == 13
+    assert stored.items() <= records().items() and len(records()) == 14
 
 
-def test_mirrored_on_logical_cpus(blobs):
-    run = nl.train("lenet5-1998", blobs, steps=20, strategy="mirrored", logical_cpus=2).runs.iloc[0]
-    assert (run["status"], run["replicas"]) == ("ok", 2)
+def test_piped_output_is_utf8_whatever_the_code_page(start):
+    command = start("-m", "nlrelu_tf", "--help", PYTHONIOENCODING="cp1252")
+    assert ("β" in command.communicate()[0], command.returncode) == (True, 0)

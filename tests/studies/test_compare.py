@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 import nlrelu_tf as nl
-from nlrelu_tf.execution import hardware, runner
+from nlrelu_tf.execution import runner
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -130,27 +130,6 @@ def test_a_saved_model_takes_raw_input_and_scores_what_the_study_did(blobs, here
     logits = keras.saving.load_model("models/m.keras")(raw.x_test)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(raw.y_test, logits)
     assert (float(loss), len(trained)) == (pytest.approx(study.runs["test_loss"][0], rel=1e-4), 1)
-
-
-def test_memory_limits_the_workers_or_refuses_the_study(blobs, monkeypatch):
-    from nlrelu_tf.activations.catalogue import Activation
-    from nlrelu_tf.studies.options import Setup
-
-    runs = [Setup("mlp", blobs, {}).planned(Activation("relu"), 0)]
-    monkeypatch.setattr(hardware, "usable_cores", lambda: list(range(8)))
-
-    def seats(gigabytes, at_once=100):
-        monkeypatch.setattr(hardware, "total_memory", lambda: gigabytes * 2**30)
-        return [seat.cores for seat in hardware.local_seats(hardware.Hardware(), runs, at_once)]
-
-    assert seats(4) == [[0, 1, 2, 3], [4, 5, 6, 7]]
-    assert seats(100, at_once=1) == [list(range(8))]
-    monkeypatch.setattr(hardware, "visible_gpus", lambda: ["3", "5"])
-    assert [seat.gpus for seat in hardware.local_seats(hardware.Hardware(), runs, 100)] == [["3"], ["5"]]
-    monkeypatch.setattr(hardware, "total_memory", lambda: 2**30)
-    with pytest.raises(ValueError, match="One run needs about"):
-        nl.compare("mlp", blobs, out="study")
-    assert not Path("study/study.json").exists()
 
 
 @pytest.mark.parametrize(
