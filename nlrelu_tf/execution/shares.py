@@ -44,7 +44,7 @@ def _step_memory(runs: Sequence[PlannedRun]) -> int:
 
 def require_room(runs: Sequence[PlannedRun], on_gpu: bool) -> None:
     datasets = {run.spec.data: run.material.dataset for run in runs}
-    data = sum(getattr(dataset, "resident_bytes", dataset.nbytes) for dataset in datasets.values())
+    data = sum(dataset.resident_bytes for dataset in datasets.values())
     need, room = worker_memory(runs, on_gpu) + data, _USABLE_SHARE * total_memory()
     if need > room:
         raise InputError(

@@ -77,7 +77,7 @@ class LocalPool(Pool):
     def _pack_data(self, name: str, dataset: Dataset) -> bytes:
         if name not in self._packed_data:
             # Without room on disk, each worker gets a copy.
-            with suppress(OSError, AttributeError):
+            with suppress(OSError, InputError):
                 self._packed_data[name] = pack(dataset.shared(self._scratch / "data" / name))
         return self._packed_data.get(name) or pack(dataset)
 
