@@ -94,11 +94,10 @@ def misses(verdict: Verdict, truth: float) -> bool:
 def simulate(metric: str, world: World, examples: int, studies: int, seeds: Sequence[int] = SEEDS) -> pd.DataFrame:
     """For each number of seeds, the share of studies with each outcome."""
     generator, rows = np.random.default_rng(zlib.crc32(repr((metric, world, examples)).encode())), []
-    plans: list[int | str] = [*seeds, *(["auto"] if len(looks(max(seeds))) > 1 else [])]
     for _ in range(studies):
         baseline, *rivals = contributions(metric, world, (0, 0, GAP), max(seeds), examples, generator)
         equal, apart = (by_seeds(rival - baseline, seeds, metric != "rmse") for rival in rivals)
-        for plan in plans:
+        for plan in _plans(seeds):
             # A margin would hide some false differences behind `equivalent`.
             on_equal, on_apart = (verdict_at(each, plan, math.nan) for each in (equal, apart))
             outcomes = {
@@ -121,7 +120,7 @@ def resample(differences: np.ndarray, examples: int, studies: int, seeds: Sequen
             generator.integers(differences.shape[1], size=examples),
         )
         drawn = by_seeds(differences[np.ix_(*picks)].astype(float), seeds, True)
-        for plan in (*seeds, "auto"):
+        for plan in _plans(seeds):
             verdict = verdict_at(drawn, plan, math.nan)
             seeds_only = replace(verdict, difference=paired(verdict.difference.by_seed, resolution=1 / examples))
             outcomes = {
@@ -152,6 +151,10 @@ def main() -> None:
             differences = hits["nlrelu"].astype(np.int8) - hits["relu"].astype(np.int8)
         sizes = {examples: resample(differences, examples, 1000) for examples in (200, 360, 1_000, 10_000)}
         _show(arguments.hits, pd.concat(sizes, names=["examples"]))
+
+
+def _plans(seeds: Sequence[int]) -> list[int | str]:
+    return [*seeds, "auto"] if len(looks(max(seeds))) > 1 else [*seeds]
 
 
 def _show(title: str, shares: pd.DataFrame) -> None:

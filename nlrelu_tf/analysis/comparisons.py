@@ -94,9 +94,7 @@ def compare_pairs(
 
 def verdict_frame(comparisons: Sequence[Comparison]) -> pd.DataFrame:
     """The table that `Study.verdicts` returns."""
-    p_values = [
-        math.nan if each.reason else each.verdict.difference.p_value(each.verdict.looks) for each in comparisons
-    ]
+    p_values = [math.nan if each.reason else each.verdict.p_value for each in comparisons]
     rows = []
     for each, p_value, adjusted in zip(comparisons, p_values, holm(p_values), strict=True):
         difference = each.verdict.difference

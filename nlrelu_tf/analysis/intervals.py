@@ -41,12 +41,12 @@ class Difference:
     def mean(self) -> float:
         return float(self.by_seed.mean()) if self.seeds else math.nan
 
-    def interval(self, alpha: float = ALPHA, looks: int = 1) -> tuple[float, float]:
-        """Misses the truth, at any of `looks` numbers of seeds, with a chance of at most `alpha`."""
-        reach = self.half_width(alpha, looks, self.seeds)
+    def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """Misses the truth with a chance of at most `alpha`."""
+        reach = self.half_width(alpha, self.seeds)
         return self.mean - reach, self.mean + reach
 
-    def half_width(self, alpha: float, looks: int, seeds: float, more_examples: float = 1) -> float:
+    def half_width(self, alpha: float, seeds: float, more_examples: float = 1) -> float:
         """What it would be with this many seeds, and `more_examples` times the examples. NaN under three seeds."""
         if self.seeds < FEWEST_SEEDS:
             return math.nan
@@ -55,8 +55,7 @@ class Difference:
         from_examples = quantile * math.sqrt(self.example_variance / more_examples)
         # Examples on which the two differ may be so rare that the sample has none: the rule of three.
         unseen = quantile**2 * self.step / more_examples
-        # Every look sees the same examples, so only the seeds' part pays for repeated looks.
-        return math.hypot(from_examples, max(self.seeds_part(alpha / looks, seeds), unseen))
+        return math.hypot(from_examples, max(self.seeds_part(alpha, seeds), unseen))
 
     def seeds_part(self, alpha: float, seeds: float) -> float:
         """The half-width if these examples were all that mattered."""
@@ -65,14 +64,14 @@ class Difference:
         least = _quantile(alpha, math.inf) ** 2 * self.noise_variance
         return math.sqrt(max(observed, least) / seeds)
 
-    def p_value(self, looks: int = 1) -> float:
+    def p_value(self) -> float:
         """Two-sided: the `alpha` at which the interval just reaches 0."""
         if self.seeds < FEWEST_SEEDS:
             return math.nan
         low, high = _SMALLEST_P, 1.0
         for _ in range(45):
             middle = math.sqrt(low * high)
-            if self.half_width(middle, looks, self.seeds) < abs(self.mean):
+            if self.half_width(middle, self.seeds) < abs(self.mean):
                 high = middle
             else:
                 low = middle

@@ -13,6 +13,7 @@ from nlrelu_tf.tasks.scale import Scale
 NO_VERDICT, INCONCLUSIVE, EQUIVALENT = "no verdict", "inconclusive", "equivalent"
 MOST_SEEDS = 10_000
 _MOST_EXAMPLE_FACTOR = 10**6
+_FOUR_IN_FIVE = 0.84  # The normal quantile.
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Verdict:
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.difference.interval(self._alpha, self.looks)
+        return self.difference.interval(self._alpha)
 
     @property
     def word(self) -> str:
@@ -45,12 +46,21 @@ class Verdict:
         return INCONCLUSIVE
 
     @property
+    def p_value(self) -> float:
+        """Corrected for the looks, but not for the other comparisons."""
+        return float(np.minimum(self.difference.p_value() * self.looks, 1))
+
+    @property
     def seeds_needed(self) -> float:
-        """About how many in all would settle an inconclusive verdict, if the difference stays. Infinite if none."""
+        """How many in all would likely settle an inconclusive verdict, if the difference is real. Infinite if none."""
         if self.word != INCONCLUSIVE:
             return math.nan
-        counts = range(self.difference.seeds + 1, MOST_SEEDS + 1)
-        return _first(counts, lambda seeds: self._half_width(seeds) < self._decisive_width())
+
+        def is_enough(seeds: int) -> bool:
+            bad_luck = _FOUR_IN_FIVE * math.sqrt(self.difference.seed_variance / seeds)
+            return self._half_width(seeds) + bad_luck < self._decisive_width()
+
+        return _first(range(self.difference.seeds + 1, MOST_SEEDS + 1), is_enough)
 
     @property
     def examples_factor(self) -> float:
@@ -70,10 +80,11 @@ class Verdict:
 
     @property
     def _alpha(self) -> float:
-        return ALPHA / self.comparisons
+        # Every look sees the same examples, yet widening only the seeds' part lets errors reach 7%.
+        return ALPHA / (self.comparisons * self.looks)
 
     def _half_width(self, seeds: float, more_examples: float = 1) -> float:
-        return self.difference.half_width(self._alpha, self.looks, seeds, more_examples)
+        return self.difference.half_width(self._alpha, seeds, more_examples)
 
     def _decisive_width(self, drift: float = 0) -> float:
         """The widest half-width that would leave out 0 or fit in the margin."""

@@ -11,6 +11,8 @@ from nlrelu_tf.reports.charts import Chart, DifferencePanel, DifferenceRow
 from nlrelu_tf.reports.tables import Table
 from nlrelu_tf.reports.units import Units
 
+_MOST_ROWS_DRAWN = 60
+
 
 def verdict_sentence(comparison: Comparison, units: Units) -> str:
     candidate, baseline, word = comparison.candidate, comparison.baseline, comparison.word
@@ -65,7 +67,7 @@ def method_notes(comparisons: Sequence[Comparison], units: Units, is_margin_stat
         notes.append("Intervals cover both the seeds and the sample of test examples.")
     else:
         notes.append(
-            "An interval over seeds only holds for this test split alone: its runs were stored without their "
+            "Intervals marked seeds only hold for this test split alone: their runs were stored without "
             "results on each example."
         )
     counts = {"comparisons": judged[0].comparisons, "looks as seeds were added": judged[0].looks}
@@ -109,7 +111,10 @@ def difference_chart(comparisons: Sequence[Comparison], units: Units) -> Chart |
     direction = "higher" if units.scale.higher_is_better else "lower"
     label = f"Difference in test {units.scale.label}{' (points)' if units.scale.percent else ''}; {direction} is better"
     caption = "Each difference from the baseline, with its interval, its seeds and the margin."
-    return Chart("differences", caption, [DifferencePanel(label, _interval_name(comparisons), rows)])
+    if len(rows) > _MOST_ROWS_DRAWN:
+        caption += f" These are the first {_MOST_ROWS_DRAWN} of {len(rows)}."
+    panel = DifferencePanel(label, _interval_name(comparisons), rows[:_MOST_ROWS_DRAWN])
+    return Chart("differences", caption, [panel])
 
 
 def _figures(comparison: Comparison, units: Units) -> tuple[str, str]:

@@ -25,14 +25,14 @@ def simulate(metric, world, *arguments):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_many_seeds_and_repeated_looks_on_few_examples(metric):
-    assert simulate(metric, "examples", 200, 60)[ERRORS].max(axis=None) <= allowed(60)
+    assert simulate(metric, "both", 200, 100)[ERRORS].max(axis=None) <= allowed(100)
 
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_three_seeds_on_many_examples(metric):
-    shares = simulate(metric, "both", 10_000, 40, (3,))
+    shares = simulate(metric, "examples", 10_000, 40, (3,))
     assert shares[ERRORS].max(axis=None) <= allowed(40)
-    assert shares[["finds difference", "finds equivalent"]].min(axis=None) > 0.2
+    assert shares[["finds difference", "finds equivalent"]].min(axis=None) > 0.8
 
 
 @pytest.mark.slow

@@ -77,16 +77,16 @@ def test_two_seeds_give_no_verdict():
 @given(st.floats(-0.1, 0.1), st.integers(1, 6), st.integers(1, 4), st.integers(0, 99))
 def test_the_p_value_agrees_with_the_interval(mean, comparisons, count, draw):
     verdict = Verdict(drawn(mean, 0.01, 0.2, 0.2, draw=draw), comparisons=comparisons, looks=count)
-    assert (verdict.word != "inconclusive") == (verdict.difference.p_value(count) < 0.05 / comparisons)
+    assert (verdict.word != "inconclusive") == (verdict.p_value < 0.05 / comparisons)
 
 
-def test_about_half_of_studies_with_the_seeds_asked_for_are_settled():
+def test_four_in_five_studies_with_the_seeds_asked_for_are_settled():
     first = Verdict(drawn(0.02, 0.05, 0.05, 0.1, seeds=12))
     assert (first.word, first.is_beyond_seeds) == ("inconclusive", False)
     deviation, generator = math.sqrt(first.difference.seed_variance), np.random.default_rng(1)
     means = generator.normal(0.02, deviation / math.sqrt(first.seeds_needed), 100)
     later = [drawn(mean, deviation, 0.05, 0.1, first.seeds_needed, draw=draw) for draw, mean in enumerate(means)]
-    assert 35 < sum(Verdict(each).word == "better" for each in later) < 65
+    assert 68 < sum(Verdict(each).word == "better" for each in later) < 92
 
 
 def test_when_the_examples_are_the_limit_it_asks_for_those():

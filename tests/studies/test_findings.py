@@ -83,7 +83,7 @@ def test_a_narrow_and_a_wide_interval_are_told_apart():
     assert "is equivalent to relu" in str(narrow)
     assert ("[-0.50, +0.20]" in str(narrow), narrow.is_settled) == (True, True)
     wide = study(relu(), runs("nlrelu", [0.8076, 0.839, 0.8704]))
-    assert "[-13.90, +1.70], 3 seeds. About 4 seeds in all would settle it." in str(wide)
+    assert "[-13.90, +1.70], 3 seeds. About 5 seeds in all would settle it." in str(wide)
     assert not wide.is_settled
 
 
