@@ -77,6 +77,7 @@ _REGISTERING_MODULES = (
     "activations.function",
     "activations.layer",
     "activations.prelu",
+    "models.placing",
     "networks.response_normalization",
 )
 

@@ -1,28 +1,34 @@
 """The activations that a study can compare, by name."""
 
 import inspect
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import keras
 
+from nlrelu_tf.activations.custom import CustomActivation
 from nlrelu_tf.activations.function import nlrelu
+from nlrelu_tf.activations.kinds import ALIASES, kind_of
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.activations.prelu import ChannelPReLU
 from nlrelu_tf.errors import InputError, one_of, positive_number
-from nlrelu_tf.models.configs import Description
+from nlrelu_tf.internals.importing import import_object
 
+ORIGINAL = "original"
 _WITH_BETA: dict[str, Callable[..., keras.Layer]] = {
     "nlrelu": NLReLU,
     "nlrelu-trainable": partial(NLReLU, trainable_beta=True),
 }
-_WITHOUT_BETA: dict[str, Callable[..., keras.Layer]] = {
-    "relu": keras.layers.ReLU,
-    "lrelu": partial(keras.layers.LeakyReLU, 0.01),
-    "prelu": ChannelPReLU,
+# The layer, and its parameter's default.
+_WITH_PARAMETER: dict[str, tuple[Callable[..., keras.Layer], float]] = {
+    "lrelu": (keras.layers.LeakyReLU, 0.01),
+    "elu": (keras.layers.ELU, 1.0),
 }
+_PLAIN: dict[str, Callable[..., keras.Layer]] = {"relu": keras.layers.ReLU, "prelu": ChannelPReLU}
+_KERAS_LEAK = 0.2
 # The rest of keras.activations aren't functions of one tensor, or change its shape.
 _KERAS_NAMES = sorted(
     name
@@ -46,65 +52,131 @@ _RISING_FUNCTIONS = (
 
 @dataclass(frozen=True)
 class Activation:
-    """One activation, as a value. `identity` tells apart custom layers that share a name."""
+    """One activation, as a value. Two are equal if they compute the same, however they are labelled.
+
+    Attributes:
+        name: A name from the catalogue, that of the user's function or layer, or `original` for a model as written.
+        beta: NLReLU's β.
+        parameter: The slope of `lrelu` or the α of `elu`, unless it is the default.
+        custom: The user's own function or layer.
+        given_label: What the user called it.
+    """
 
     name: str
     beta: float | None = None
-    identity: str = ""
-    custom: Description | None = field(default=None, compare=False, repr=False)
+    parameter: float | None = None
+    custom: CustomActivation | None = field(default=None, repr=False)
+    given_label: str | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def parse(cls, value: Any, beta: float = 1.0) -> "Activation":
-        """From a name such as `"elu"` or `"nlrelu:0.7"`, a layer or a function. `beta` serves a name without one."""
+        """From a name such as `"elu"` or `"nlrelu:0.7"`, `"module:function"`, a layer or a function.
+
+        `"label=..."` or `(label, value)` gives it a label. `beta` serves a name without one.
+        """
         if isinstance(value, Activation):
             return value
+        if isinstance(value, str) and "=" in value:
+            value = tuple(value.split("=", 1))
+        if isinstance(value, tuple) and len(value) == 2:
+            return replace(cls.parse(value[1], beta), given_label=_checked_label(value[0]))
         if isinstance(value, str):
-            return cls._from_name(value, positive_number("beta", beta))
-        if type(value) is NLReLU and not value.per_channel:
-            return cls("nlrelu-trainable" if value.trainable_beta else "nlrelu", value.beta)
-        if value is nlrelu or getattr(keras.activations, getattr(value, "__name__", ""), None) is value is not None:
+            return cls._from_text(value.strip(), positive_number("beta", beta))
+        if inspect.isclass(value) and issubclass(value, keras.Layer):
+            return cls.parse(_layer_of(value), beta)
+        if value is nlrelu or value is getattr(keras.activations, str(getattr(value, "__name__", "")), False):
             return cls.parse(value.__name__, beta)
-        if inspect.isfunction(value) and value.__name__ != "<lambda>":
-            description = Description.of(keras.layers.Activation(value))
-            return cls(value.__name__, None, description.fingerprint(), description)
-        if not isinstance(value, keras.Layer):
-            raise InputError(f"An activation is a name, a layer or a named function. Received: activation={value!r}")
-        description = Description.of(value)
-        description.config.pop("build_config", None)
-        base = keras.Layer().get_config()
-        settings = [f"{key}={item}" for key, item in value.get_config().items() if key not in base and _is_plain(item)]
-        return cls(f"{type(value).__name__}({', '.join(settings)})", None, description.fingerprint(), description)
+        if not callable(value) or inspect.isclass(value):
+            raise InputError(f"An activation is a name, a layer or a function. Received: activation={value!r}")
+        if _is_stock_activation(value) and (kind := kind_of(value)) and kind.spelling:
+            return cls.parse(kind.spelling)
+        custom = CustomActivation.of(value)
+        return cls(custom.name, custom=custom)
 
     @classmethod
-    def _from_name(cls, text: str, beta: float) -> "Activation":
-        written_name, has_beta, written_beta = text.partition(":")
-        name = one_of("activation", written_name, dict.fromkeys([*_WITH_BETA, *_WITHOUT_BETA, *_KERAS_NAMES]))
-        if name not in _WITH_BETA:
-            if has_beta:
-                raise InputError(f"Only nlrelu and nlrelu-trainable take a beta. Received: activation={text!r}")
-            return cls(name)
+    def _from_text(cls, text: str, beta: float) -> "Activation":
+        written_name, has_number, written_number = text.rpartition(":") if ":" in text else (text, "", "")
+        names = dict.fromkeys([*_WITH_BETA, *_WITH_PARAMETER, *_PLAIN, *_KERAS_NAMES, ORIGINAL])
+        if written_number.isidentifier() and written_name not in [*_WITH_BETA, *_WITH_PARAMETER]:
+            return cls.parse(import_object(text), beta)
+        name = one_of("activation", written_name, names)
+        family = ALIASES.get(name, name)
+        if has_number and family not in (*_WITH_BETA, *_WITH_PARAMETER):
+            raise InputError(f"Only nlrelu, nlrelu-trainable, lrelu and elu take a number. Received: {text!r}")
         try:
-            named_beta = float(written_beta) if has_beta else beta
+            number = float(written_number) if has_number else None
         except ValueError:
-            raise InputError(f"Write a beta as in 'nlrelu:0.7'. Received: activation={text!r}") from None
-        return cls(name, positive_number("beta", named_beta))
+            raise InputError(f"Write a number as in '{name}:0.7'. Received: activation={text!r}") from None
+        if name in _WITH_BETA:
+            return cls(name, positive_number("beta", beta if number is None else number))
+        if number is None:
+            return cls(family, parameter=_KERAS_LEAK if name == "leaky_relu" else None, given_label=name)
+        if not 0 <= number < math.inf:
+            raise InputError(f"The number of {name} must be finite, and 0 or more. Received: activation={text!r}")
+        return cls(family, parameter=None if number == _WITH_PARAMETER[family][1] else number)
 
     @property
     def label(self) -> str:
-        return self.name if self.beta in (None, 1.0) else f"{self.name}:{self.beta:.10g}"
+        number = self.parameter if self.beta in (None, 1.0) else self.beta
+        if self.given_label not in (None, self.name):
+            return str(self.given_label)
+        return self.name if number is None else f"{self.name}:{number:.10g}"
 
-    def layer(self, name: str) -> keras.Layer:
+    @property
+    def is_original(self) -> bool:
+        """Whether it stands for whatever activations a model was written with."""
+        return self.name == ORIGINAL and self.custom is None
+
+    @property
+    def identity(self) -> str | None:
+        """What it computes, for a run's key. None if its graph doesn't show that."""
+        return self.custom.fingerprint if self.custom else f"{self.name} {self.beta} {self.parameter}"
+
+    @property
+    def code_modules(self) -> frozenset[str]:
+        """The names of the user's modules whose code it holds."""
+        return self.custom.snapshot.code_modules if self.custom else frozenset()
+
+    @property
+    def function(self) -> Callable[..., Any] | None:
+        """Keras's own function for it, if there is one."""
+        is_plain = self.custom is None and self.parameter is None and self.name in _KERAS_NAMES
+        return keras.activations.get(self.name) if is_plain else None
+
+    def layer(self, name: str, dtype: Any = None) -> keras.Layer:
         """A new layer that computes this activation."""
+        if self.is_original:
+            raise InputError("'original' is a model as it was written, which only a study can take as an activation.")
         if self.custom:
-            config = {**self.custom.config, "config": {**self.custom.config["config"], "name": name}}
-            return Description(config, self.custom.custom_objects).build()
+            return self.custom.layer(name, dtype)
         if self.name in _WITH_BETA:
-            return _WITH_BETA[self.name](self.beta, name=name)
-        return _WITHOUT_BETA.get(self.name, partial(keras.layers.Activation, self.name))(name=name)
+            return _WITH_BETA[self.name](self.beta, name=name, dtype=dtype)
+        if self.name in _WITH_PARAMETER:
+            make, default = _WITH_PARAMETER[self.name]
+            return make(default if self.parameter is None else self.parameter, name=name, dtype=dtype)
+        return _PLAIN.get(self.name, partial(keras.layers.Activation, self.name))(name=name, dtype=dtype)
 
 
-def _is_plain(setting: Any) -> bool:
-    return isinstance(setting, str | int | float)
+def _checked_label(label: Any) -> str:
+    if not isinstance(label, str) or not label.strip() or not label.isprintable():
+        raise InputError(f"An activation's label must be a line of text, as in 'mine=module:f'. Received: {label!r}")
+    return label.strip()
+
+
+def _layer_of(layer_class: type) -> keras.Layer:
+    try:
+        return layer_class()
+    except TypeError as error:
+        raise InputError(f"{layer_class.__name__} needs arguments, so give an instance of it: {error}") from error
+
+
+def _is_stock_activation(value: Any) -> bool:
+    """Whether `value` is no more than its values, unlike a function of the user's, which may have its own gradient."""
+    if type(value) is keras.layers.Activation:
+        return value.activity_regularizer is None and _is_stock_activation(value.activation)
+    if isinstance(value, keras.Layer):
+        return type(value) in _ACTIVATION_LAYERS and value.activity_regularizer is None
+    return inspect.isfunction(value) and value.__module__.partition(".")[0] in ("keras", "tensorflow", "nlrelu_tf")
 
 
 def is_activation_layer(layer: Any) -> bool:

@@ -10,7 +10,7 @@ import nlrelu_tf as nl
 from nlrelu_tf.cli.options import DATA, Data, with_options
 from nlrelu_tf.data.sources import size_for_model
 from nlrelu_tf.models.inspection import example_shape, is_graph
-from nlrelu_tf.networks.sources import load_model, name_of
+from nlrelu_tf.models.loading import load_model, name_of
 from nlrelu_tf.reports.diagnostic_figure import diagnostic_table, write_diagnostics
 
 

@@ -1,26 +1,40 @@
-"""Initial weights that depend on a seed and a layer's place, and on nothing else."""
+"""Initial weights that depend on a seed and a variable's place, and on nothing else."""
 
 import copy
-import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
-from keras.src.random.seed_generator import global_seed_generator
 
-from nlrelu_tf.models.inspection import all_layers, is_stock, trace
+from nlrelu_tf.internals.seeds import global_seed
+from nlrelu_tf.internals.snapshot import stored_value
+from nlrelu_tf.internals.variables import allocate, initializer_of, set_initializer
+from nlrelu_tf.models.inspection import is_stock, refresh_state
 
-
-def build_unallocated(build: Callable[[], keras.Model]) -> keras.Model:
-    """Builds a model whose variables have shapes and initialisers, but no values yet."""
-    with keras.StatelessScope(initialize_variables=False):
-        return build()
+Initializer = Callable[..., Any]
 
 
 def is_random_state(variable: keras.Variable) -> bool:
     return variable.name == "seed_generator_state"
+
+
+def seeded(initializer: Initializer, seed: int) -> Initializer:
+    """An initialiser that draws from `seed`, even if it had a seed of its own."""
+    if isinstance(initializer, functools.partial) and initializer.func is stored_value:
+        return initializer
+    initializer = copy.copy(initializer)
+    if hasattr(initializer, "seed"):
+        initializer.seed = seed
+    if isinstance(initializer, keras.Initializer) and is_stock(initializer):
+        return initializer
+
+    def draw(shape: Any, dtype: Any) -> Any:
+        with global_seed(seed):  # A custom initialiser may draw from any global generator.
+            return initializer(shape, dtype=dtype)
+
+    return draw
 
 
 class SeededModel:
@@ -28,57 +42,40 @@ class SeededModel:
 
     A global seed can't pair runs: an activation with weights or randomness would shift every later layer's draw.
     Here each variable's seed comes from the run's seed and its place among the variables outside activations.
+
+    Attributes:
+        model: The model.
+        studied: The activation layers that were put in.
     """
 
-    def __init__(self, build: Callable[[], keras.Model], seed: int, is_activation: Callable[[Any], bool]):
-        self.model = build_unallocated(build)
-        # Keras forgets an initialiser once it has run, and has no public way to ask for it before.
-        self._initializers = {id(variable): variable._initializer for variable in self.model.variables}
-        inside = {id(v) for layer in all_layers(self.model) if is_activation(layer) for v in layer.variables}
-        self._variables = sorted(self.model.variables, key=lambda variable: id(variable) in inside)
-        for place, variable in enumerate(self._variables):
-            if variable._initializer is not None:
-                variable._initializer = self._seeded(variable, seed, place)
-        with keras.StatelessScope():  # Leaving this scope gives the variables their values.
-            pass
-        if not all(layer.built for layer in all_layers(self.model)):
-            trace(self.model)
-        self._constants = [(v, v.numpy()) for v in self.model.variables if self._initializers.get(id(v)) is None]
+    def __init__(self, model: keras.Model, studied: list[keras.Layer], seed: int, places: Sequence[keras.Variable]):
+        """Allocates the model's variables. `places` has those that don't depend on the activation, in a fixed order."""
+        self.model, self.studied = model, studied
+        ordered = {id(variable): variable for variable in (*places, *model.variables)}
+        present = set(map(id, model.variables))
+        self._starts = [
+            (place, variable, initializer_of(variable) or functools.partial(stored_value, variable.numpy()))
+            for place, variable in enumerate(ordered.values())
+            if id(variable) in present
+        ]
+        for variable, initializer in self._initializers(seed):
+            if initializer_of(variable) is not None:
+                set_initializer(variable, initializer)
+            else:
+                variable.assign(initializer(variable.shape, dtype=variable.dtype))
+        allocate(model.variables)
+        refresh_state(model)
 
     def reseed(self, seed: int) -> None:
-        for place, variable in enumerate(self._variables):
-            if self._initializers[id(variable)] is not None:
-                variable.assign(self._seeded(variable, seed, place)(variable.shape, dtype=variable.dtype))
-        for variable, value in self._constants:
-            variable.assign(value)
+        """Starts the weights and the dropout streams afresh, in place, and restores the weights that are kept."""
+        for variable, initializer in self._initializers(seed):
+            variable.assign(initializer(tuple(variable.shape), dtype=variable.dtype))
 
-    def _seeded(self, variable: keras.Variable, seed: int, place: int) -> Callable[..., Any]:
-        own_seed = int(np.random.SeedSequence([seed, place]).generate_state(1)[0] >> 2)
-        if is_random_state(variable):
-            return lambda shape, dtype: keras.ops.convert_to_tensor([own_seed, 0], dtype)
-        initializer = copy.copy(self._initializers[id(variable)])
-        if hasattr(initializer, "seed"):
-            initializer.seed = own_seed
-        if isinstance(initializer, keras.Initializer) and is_stock(initializer):
-            return initializer
-
-        def draw(shape: Any, dtype: Any) -> Any:
-            # A custom initialiser may draw from any global generator.
-            stream = [(global_seed_generator().state, [own_seed, 0])]
-            with global_seed(own_seed), keras.StatelessScope(stream, initialize_variables=False):
-                return initializer(shape, dtype=dtype)
-
-        return draw
-
-
-@contextmanager
-def global_seed(seed: int) -> Iterator[None]:
-    """Seeds Python's generator, from which Keras takes default seeds, and NumPy's, then puts both back."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+    def _initializers(self, seed: int) -> list[tuple[keras.Variable, Initializer]]:
+        found = []
+        for place, variable, initializer in self._starts:
+            own_seed = int(np.random.SeedSequence([seed, place]).generate_state(1)[0] >> 2)
+            if is_random_state(variable):
+                initializer = functools.partial(stored_value, np.array([own_seed, 0]))
+            found.append((variable, seeded(initializer, own_seed)))
+        return found

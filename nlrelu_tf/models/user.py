@@ -1,160 +1,130 @@
-"""A user's own classifier, resolved once into a value that can travel to workers."""
+"""A user's own model, resolved once into a value that can travel to workers."""
 
 import hashlib
+import uuid
 from dataclasses import dataclass, field
+from typing import Any
 
 import keras
-import numpy as np
-import tensorflow as tf
 
-from nlrelu_tf.activations.catalogue import Activation
+from nlrelu_tf.activations.catalogue import ORIGINAL, Activation
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.models.configs import Description
-from nlrelu_tf.models.heads import final_operation
-from nlrelu_tf.models.inspection import (
-    Path,
-    all_layers,
-    example_shape,
-    is_graph,
-    is_stock,
-    refresh_state,
-    require_graph,
-    steps_of,
-    trace,
-    variables_by_path,
-)
-from nlrelu_tf.models.replacement import Sites, find_sites, rewrite
-
-_SCALING_STEPS = ("Rescaling", "Normalization", "Embedding", "Divide", "TrueDivide", "Multiply")
-_REGRESSION_LOSSES = ("mse", "mae", "mape", "msle", "huber", "log_cosh", "mean_")
-_ONLY_CLASSIFIERS = "Studies take classifiers with one input and one label per example"
+from nlrelu_tf.internals.snapshot import Snapshot
+from nlrelu_tf.internals.variables import set_initializer
+from nlrelu_tf.models.initializers import find_initializers
+from nlrelu_tf.models.inspection import all_layers, has_call, is_stock, members
+from nlrelu_tf.models.learned import choose_start
+from nlrelu_tf.models.replacement import Survey, put_in
+from nlrelu_tf.models.seeding import SeededModel
+from nlrelu_tf.models.selection import Where
+from nlrelu_tf.models.sites import Sites, required_inputs
 
 
 @dataclass(frozen=True)
 class UserNetwork:
-    """A model written with ReLU, with the weights that its frozen and adapted layers keep."""
+    """An exact copy of a model, with the activations that a study replaces and the weights that it keeps.
+
+    Attributes:
+        identity: What a traced step can't show: the sites, the kept weights, and how the others are drawn.
+        inputs: The shape and type of each input, in the nest that the model takes.
+        original: The model as written.
+        notes: What is replaced and left, and what happens to the weights.
+        token: Tells networks apart, as `identity` doesn't cover what they compute.
+        fresh: The numbers, in the snapshot, of the weights that each seed draws.
+    """
 
     name: str = field(compare=False)
     identity: str
-    input_shape: tuple[int | None, ...] = field(compare=False)
-    outputs: int = field(compare=False)
-    scales_inputs: bool = field(compare=False)
-    outputs_probabilities: bool = field(compare=False)
-    description: Description = field(compare=False, repr=False)
+    inputs: Any = field(compare=False, repr=False)
+    original: Activation = field(compare=False)
+    notes: list[str] = field(compare=False, repr=False)
+    snapshot: Snapshot = field(compare=False, repr=False)
     sites: Sites = field(compare=False, repr=False)
-    kept: dict[Path, np.ndarray] = field(compare=False, repr=False)
+    fresh: frozenset[int] = field(compare=False, repr=False)
+    token: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
     learning_rate: float = 1e-3
 
     @classmethod
-    def of(cls, model: keras.Model, name: str | None = None) -> "UserNetwork":
-        require_graph(model)
-        _require_one_label(model)
-        operation = _final_operation_of(model)
-        _require_classifier(model, operation)
-        description = Description.of(model)
-        sites = find_sites(model, description)
-        layers = [layer for layer in all_layers(model) if not is_graph(layer)]
-        keep = {id(v) for layer in layers if hasattr(layer, "adapt") or not layer.trainable for v in layer.weights}
-        kept = {
-            path: variable.numpy()
-            for path, variable in variables_by_path(model, lambda layer: False).items()
-            if id(variable) in keep
-        }
-        digest = hashlib.sha256(description.fingerprint().encode())
-        for values in kept.values():
-            digest.update(values.tobytes())
-        shape = model.outputs[0].shape
+    def of(
+        cls,
+        model: keras.Model,
+        inputs: Any = None,
+        name: str | None = None,
+        *,
+        replace: Any = None,
+        where: Where = None,
+        weights: str | None = None,
+    ) -> "UserNetwork":
+        """`inputs` is a nest of `keras.KerasTensor`, as the model will get them. `model` isn't changed."""
+        import tensorflow as tf
+
+        inputs = required_inputs(model, inputs)
+        name = name or model.name
+        with tf.device("CPU:0"):  # A GPU's memory is for the workers.
+            survey = Survey.of(model, inputs, replace, where, leave_frozen=True)
+            _require_keras_state(survey.parts[0])
+            survey.sites.require_some(name)
+            start = choose_start(survey.snapshot, survey.parts, name, weights, _was_fitted(model))
+        sites = survey.sites
+        places = [(site.address, site.inside) for site in sites.replaced]
         return cls(
-            name=name or model.name,
-            identity=digest.hexdigest(),
-            input_shape=example_shape(model),
-            outputs=shape[1] if len(shape) > 1 else 1,
-            scales_inputs=scales_its_inputs(model),
-            outputs_probabilities=outputs_probabilities(model, operation),
-            description=description,
+            name=name,
+            identity=hashlib.sha256(f"{places} {start.identity}".encode()).hexdigest(),
+            inputs=keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), inputs),
+            original=_as_written(sites),
+            notes=[*sites.describe("Replaces"), *start.notes],
+            snapshot=survey.snapshot,
             sites=sites,
-            kept=kept,
+            fresh=start.fresh,
         )
 
-    def assemble(self, activation: Activation, input_shape: tuple[int, ...], num_classes: int) -> keras.Model:
-        """The unseeded model with `activation` in place of its ReLUs."""
-        if num_classes != max(self.outputs, 2):
-            raise InputError(f"{self.name} has {self.outputs} output(s), but the data has {num_classes} classes.")
-        return rewrite(self.description, self.sites, activation).build()
+    @property
+    def code_modules(self) -> frozenset[str]:
+        """The names of the user's modules whose code it holds."""
+        return self.snapshot.code_modules
 
-    def is_studied(self, layer: keras.Layer) -> bool:
-        return self.sites.holds(layer)
-
-    def restore_kept(self, model: keras.Model) -> None:
-        variables = variables_by_path(model, self.is_studied) if self.kept else {}
-        for path, values in self.kept.items():
-            variables[path].assign(values)
-            variables[path].trainable = False
-        refresh_state(model)
-
-
-def _require_one_label(model: keras.Model) -> None:
-    if len(model.inputs) != 1 or len(model.outputs) != 1:
-        raise InputError(
-            f"{_ONLY_CLASSIFIERS}. {model.name} has {len(model.inputs)} input(s) and {len(model.outputs)} output(s)."
-        )
-    shape = model.outputs[0].shape
-    if len(shape) > 2:
-        raise InputError(
-            f"{_ONLY_CLASSIFIERS}. {model.name} outputs shape {shape}, as in segmentation or sequence labelling."
-        )
+    def build(self, activation: Activation, seed: int, input_shape: Any = None, outputs: Any = None) -> SeededModel:
+        """A new copy with `activation` at its sites. A user's model has its own shapes, so it ignores the last two."""
+        copy = self.snapshot.load()
+        model, places = copy.root, copy.root.variables
+        initializers = find_initializers(self.snapshot)
+        for number in self.fresh:
+            set_initializer(copy.parts[number], initializers[number])
+        # NLReLU is always put in, as its β may differ from run to run.
+        if activation.is_original or (activation == self.original and activation.beta is None):
+            studied = [site.layer_in(model) for site in self.sites.replaced if not site.inside]
+            studied = [item for item in studied if isinstance(item, keras.Layer)]
+        else:
+            studied = put_in(model, self.sites, activation)
+        seeded = SeededModel(model, studied, seed, places)
+        copy.allocate()
+        return seeded
 
 
-def _require_classifier(model: keras.Model, operation: str) -> None:
-    shape, loss = model.outputs[0].shape, getattr(model, "loss", None)
-    loss_name = str(getattr(loss, "name", getattr(loss, "__name__", loss)))
-    if loss_name.lower().startswith(_REGRESSION_LOSSES) and operation not in ("Softmax", "Sigmoid"):
-        raise InputError(f"{_ONLY_CLASSIFIERS}. {model.name} is compiled for regression, with the loss {loss_name}.")
-    if operation == "Sigmoid" and len(shape) == 2 and shape[1] != 1:
-        raise InputError(f"{_ONLY_CLASSIFIERS}. {model.name} ends in {shape[1]} sigmoids: a multi-label task.")
+def _as_written(sites: Sites) -> Activation:
+    spellings = {site.kind.spelling for site in sites.replaced}
+    if len(spellings) == 1 and None not in spellings:
+        return Activation.parse(spellings.pop())
+    # Such as GELU's approximation, which has its family's name but no spelling of its own.
+    first = sites.replaced[0].kind.name
+    is_one_kind = all(site.kind.name == first and site.kind.spelling in (None, first) for site in sites.replaced)
+    return Activation(ORIGINAL, given_label=first if is_one_kind else None)
 
 
-def _final_operation_of(model: keras.Model) -> str:
-    return final_operation(trace(model).structured_outputs[0]).type
+def _was_fitted(model: keras.Model) -> bool:
+    optimizer = getattr(model, "optimizer", None)
+    return optimizer is not None and int(optimizer.iterations) > 0
 
 
-def outputs_probabilities(model: keras.Model, operation: str | None = None) -> bool:
-    """Whether the outputs come from a sigmoid, or are shares of 1, as after a softmax or an average of softmaxes.
+def _require_keras_state(model: keras.Model) -> None:
+    """A study seeds, checkpoints and restores the variables that Keras knows of."""
+    import tensorflow as tf
 
-    Giving the model's final `operation` saves tracing it again.
-    """
-    if (operation or _final_operation_of(model)) in ("Softmax", "Sigmoid"):
-        return True
-    if len(model.inputs) > 1:
-        return False
-    source = model.inputs[0]
-    probe = np.random.default_rng(0).random([2, *(size or 32 for size in source.shape[1:])])
-    outputs = np.asarray(keras.tree.flatten(model(tf.cast(probe, source.dtype), training=False))[0], np.float32)
-    return bool(
-        outputs.ndim == 2 and outputs.shape[1] > 1 and outputs.min() >= 0 and np.allclose(outputs.sum(1), 1, atol=1e-2)
-    )
-
-
-def scales_its_inputs(model: keras.Model) -> bool:
-    """Whether the model expects raw values: it takes integers, or rescales before its first layer with weights."""
-
-    def in_order(model: keras.Model) -> list[keras.Operation]:
-        return [inner for step in steps_of(model) for inner in (in_order(step) if is_graph(step) else [step])]
-
-    if not keras.backend.is_float_dtype(model.inputs[0].dtype):
-        return True
-    for step in in_order(model):
-        if type(step).__name__ in _SCALING_STEPS or _shrinks(step):
-            return True
-        if getattr(step, "weights", None):
-            break
-    return False
-
-
-def _shrinks(step: keras.Operation) -> bool:
-    """Whether a Lambda or a custom layer without weights turns white pixels into small numbers."""
-    custom = isinstance(step, keras.layers.Lambda) or not is_stock(step)
-    if not custom or step.weights or not isinstance(step.input, keras.KerasTensor):
-        return False
-    white = tf.fill([1, *(size or 32 for size in step.input.shape[1:])], 255.0)
-    return all(np.abs(y).max() < 4 for y in keras.tree.flatten(step(white)))
+    for layer in all_layers(model):
+        if not has_call(model) and not layer.built and layer is not model:
+            raise InputError(f"{model.name} has no call, so build its layer {layer.name!r} first, as with an Input.")
+        if not is_stock(layer) and any(isinstance(item, tf.Variable) for _, item in members(layer)):
+            raise InputError(
+                f"Layer {layer.name!r} holds a tf.Variable, which Keras neither trains nor saves. "
+                "Make it with add_weight or keras.Variable."
+            )

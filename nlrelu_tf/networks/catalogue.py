@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import keras
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.errors import InputError, one_of, whole_number
+from nlrelu_tf.internals.variables import unallocated
 from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.networks import alexnet, lenet, mlp, resnet, vgg
 from nlrelu_tf.networks.blocks import INITIALIZER_ALIASES, INITIALIZERS, Blocks
@@ -45,6 +47,11 @@ _OPTION_PARSERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def is_catalogue_name(network: Any) -> bool:
+    """Whether `network` is a bare name, and no model, file or `module:function`."""
+    return isinstance(network, str) and ":" not in network and not Path(network).suffix
+
+
 @dataclass(frozen=True)
 class CatalogueNetwork:
     """One of the papers' networks with all its options settled. Options that don't apply are None."""
@@ -54,7 +61,6 @@ class CatalogueNetwork:
     positions: str | None = None
     stem: str | None = None
     hidden_layers: int | None = None
-    outputs_probabilities = False
 
     @classmethod
     def parse(cls, name: str, initializer: str | None = None, **options: Any) -> "CatalogueNetwork":
@@ -78,25 +84,38 @@ class CatalogueNetwork:
     def learning_rate(self) -> float:
         return NETWORKS[self.name].learning_rate
 
-    def assemble(self, activation: Activation, input_shape: tuple[int, ...], num_classes: int) -> keras.Model:
-        """The unseeded model, which returns logits."""
+    @property
+    def original(self) -> Activation:
+        return Activation("relu")
+
+    @property
+    def notes(self) -> list[str]:
+        return []
+
+    @property
+    def code_modules(self) -> frozenset[str]:
+        return frozenset()
+
+    def build(self, activation: Activation, seed: int, input_shape: tuple[int, ...], outputs: int) -> SeededModel:
+        """A new model with `outputs` linear units: logits, or the values of a regression."""
+        model = self.outline(activation, input_shape, outputs)
+        studied = [layer for layer in model.layers if layer.name.endswith("_activation")]
+        inside = {id(variable) for layer in studied for variable in layer.variables}
+        return SeededModel(model, studied, seed, [v for v in model.variables if id(v) not in inside])
+
+    def outline(self, activation: Activation, input_shape: tuple[int, ...], outputs: int) -> keras.Model:
+        """The model, with variables that have no values yet."""
         if self.name != "mlp" and (len(input_shape) != 3 or min(input_shape[:2]) < _SMALLEST_IMAGE):
             raise InputError(
                 f"{self.name} takes images of shape (height, width, channels), from 8×8 up; mlp takes any shape. "
                 f"Received: input_shape={input_shape}"
             )
         entry = NETWORKS[self.name]
-        blocks = Blocks(activation.layer, INITIALIZERS[self.initializer])
-        inputs = keras.Input(input_shape, name="input")
-        x = entry.features(inputs, blocks, **{option: getattr(self, option) for option in entry.options})
-        return keras.Model(inputs, blocks.dense(x, num_classes, "logits"), name=self.name)
-
-    def is_studied(self, layer: keras.Layer) -> bool:
-        """Whether `layer` is one of the activations that `assemble` put in."""
-        return layer.name.endswith("_activation")
-
-    def restore_kept(self, model: keras.Model) -> None:
-        """These networks keep no weights from one run to the next."""
+        blocks = Blocks((self.original if activation.is_original else activation).layer, INITIALIZERS[self.initializer])
+        with unallocated():
+            inputs = keras.Input(input_shape, name="input")
+            x = entry.features(inputs, blocks, **{option: getattr(self, option) for option in entry.options})
+            return keras.Model(inputs, blocks.dense(x, outputs, "logits"), name=self.name)
 
 
 def build_model(
@@ -120,7 +139,7 @@ def build_model(
         activation: A name such as `"relu"` or `"nlrelu:0.7"`, or a layer.
         beta: NLReLU's β, unless `activation` names one.
         input_shape: The shape of one example. By default CIFAR-10's for VGG and ResNet, and MNIST's for the rest.
-        num_classes: The number of logits.
+        num_classes: The number of logits, or of values to predict in a regression.
         seed: One seed gives the same kernels and dropout masks, whatever the activation.
         positions: Where a ResNet has activations: some of `"ABC"` (the default), or `"none"`.
         stem: A ResNet's first layers: `"7x7"` with a max pool (the default), or `"3x3"` without.
@@ -131,7 +150,5 @@ def build_model(
     network = CatalogueNetwork.parse(name, initializer, positions=positions, stem=stem, hidden_layers=hidden_layers)
     sizes = NETWORKS[network.name].input_shape if input_shape is None else input_shape
     shape = tuple(whole_number("input_shape", size) for size in sizes)
-    build = partial(
-        network.assemble, Activation.parse(activation, beta), shape, whole_number("num_classes", num_classes)
-    )
-    return SeededModel(build, whole_number("seed", seed, low=0), network.is_studied).model
+    outputs = whole_number("num_classes", num_classes)
+    return network.build(Activation.parse(activation, beta), whole_number("seed", seed, low=0), shape, outputs).model

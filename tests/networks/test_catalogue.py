@@ -5,7 +5,6 @@ import tensorflow as tf
 
 import nlrelu_tf as nl
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.models.seeding import build_unallocated
 from nlrelu_tf.networks.catalogue import CatalogueNetwork
 
 MNIST, CIFAR = (28, 28, 1), (32, 32, 3)
@@ -27,9 +26,7 @@ COUNTS = [
 
 
 def outline(name, shape=CIFAR, **options):
-    return build_unallocated(
-        lambda: CatalogueNetwork.parse(name, **options).assemble(Activation("nlrelu", 1.0), shape, 10)
-    )
+    return CatalogueNetwork.parse(name, **options).outline(Activation("nlrelu", 1.0), shape, 10)
 
 
 @pytest.mark.parametrize(("name", "shape", "count"), COUNTS)
