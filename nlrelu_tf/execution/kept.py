@@ -49,6 +49,9 @@ def take(wanted: Sequence[WorkerSettings], study: str) -> list[WorkerProcess]:
                 worker = WorkerProcess(_starter(surroundings), settings, surroundings)
             else:
                 idle.remove(worker)
+            if worker.study != study:
+                # Its data may lie in files that have changed since.
+                worker.holdings.data.clear()
             worker.study = study
             taken.append(worker)
     for worker in idle:

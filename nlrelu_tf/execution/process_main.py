@@ -5,11 +5,13 @@ import importlib
 import os
 import pickle
 import select
+import shutil
 import signal
 import socket
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -20,6 +22,8 @@ from nlrelu_tf.execution.processes import is_running
 from nlrelu_tf.execution.shipping import own_modules
 
 _WATCH_SECONDS = 0.25
+# The parent's temporary folder, which may hold a copy of the data.
+_scratch: Path | None = None
 
 
 def main(parent_id: int, forks: bool) -> NoReturn:
@@ -39,11 +43,11 @@ def main(parent_id: int, forks: bool) -> NoReturn:
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     try:
         _work(incoming, outgoing, inherited)
-    except EOFError:
-        pass
+    except (EOFError, BrokenPipeError):
+        _exit_orphaned()
     except BaseException:
-        sys.excepthook(*sys.exc_info())
-    os._exit(1)
+        traceback.print_exc()
+        os._exit(1)
 
 
 def _fork_on_request(requests: socket.socket, parent: psutil.Process) -> tuple[int, int]:
@@ -70,10 +74,17 @@ def _fork_on_request(requests: socket.socket, parent: psutil.Process) -> tuple[i
 def _exit_with(parent: psutil.Process) -> NoReturn:
     while is_running(parent):
         time.sleep(_WATCH_SECONDS)
+    _exit_orphaned()
+
+
+def _exit_orphaned() -> NoReturn:
+    if _scratch:
+        shutil.rmtree(_scratch, ignore_errors=True)
     os._exit(1)
 
 
 def _work(incoming: int, outgoing: int, inherited: set[str]) -> NoReturn:
+    global _scratch
     from nlrelu_tf.execution import worker
 
     jobs, replies = os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")
@@ -88,8 +99,7 @@ def _work(incoming: int, outgoing: int, inherited: set[str]) -> NoReturn:
     importlib.invalidate_caches()
     for name in inherited - surroundings.environment.keys():
         os.environ.pop(name, None)
-    # Windows lists some variables, such as `=C:`, that can't be set.
-    os.environ.update({name: text for name, text in surroundings.environment.items() if os.environ.get(name) != text})
+    os.environ.update(surroundings.environment.items() - os.environ.items())
     if settings.cores:
         os.sched_setaffinity(0, settings.cores)
     # If memory runs out, Linux should kill a worker, whose run is tried again, and not the study.
@@ -100,7 +110,9 @@ def _work(incoming: int, outgoing: int, inherited: set[str]) -> NoReturn:
 
     checked, imported_own_code = set(sys.modules), False
     while True:
-        reply = worker.run_packed(*pickle.load(jobs))
+        job, dataset, _scratch = pickle.load(jobs)
+        reply = worker.run_packed(job, dataset)
+        del job, dataset
         if new := sys.modules.keys() - checked:
             checked |= new
             imported_own_code |= bool(own_modules(new))

@@ -97,6 +97,7 @@ class Starter:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 - It lasts as long as the starter or its workers.
         self._users = 1
         self._lock = threading.Lock()
+        self._requests: socket.socket | None
         self._requests, theirs = socket.socketpair() if forks else (None, None)
         arguments = [json.dumps(surroundings.import_path), str(os.getpid()), "fork" if forks else "work"]
         self._process = subprocess.Popen(
@@ -183,8 +184,8 @@ class WorkerProcess:
     def memory(self) -> int:
         return private_memory(self._process) if self._process else 0
 
-    def run(self, job: bytes, dataset: bytes | None) -> bytes:
-        """Waits for the pickled reply."""
+    def run(self, job: bytes, dataset: bytes | None, scratch: Path | None = None) -> bytes:
+        """Waits for the pickled reply. The worker removes the folder `scratch` if this process dies."""
         try:
             with self._in_use:
                 try:
@@ -192,7 +193,7 @@ class WorkerProcess:
                         self._process = psutil.Process(self._exchange((self.settings, self.surroundings)))
                     if self._ended:
                         raise WorkerLostError
-                    reply, self.imported_own_code = self._exchange((job, dataset))
+                    reply, self.imported_own_code = self._exchange((job, dataset, scratch))
                     return reply
                 except (OSError, EOFError, pickle.UnpicklingError, psutil.Error):
                     self._ended = True

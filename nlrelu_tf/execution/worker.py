@@ -118,7 +118,7 @@ def _choose_cache(settings: WorkerSettings) -> None:
 
 def run_packed(job: bytes, dataset: bytes | None) -> bytes:
     try:
-        unpacked = pickle.loads(job), dataset and pickle.loads(dataset)
+        unpacked = pickle.loads(job), None if dataset is None else pickle.loads(dataset)
     except Exception as error:
         return pickle.dumps(_failed(error))
     return pickle.dumps(run_job(*unpacked, _STATE.strategy), pickle.HIGHEST_PROTOCOL)

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 import sys
 import time
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import distributed
@@ -15,6 +15,8 @@ import pytest
 import nlrelu_tf as nl
 from nlrelu_tf.execution import kept, progress, relay, shipping
 from nlrelu_tf.machine import cache_folder
+
+COMPARED = ["train_loss", "test_loss", "threads", "machine"]
 
 
 class FarAway(Executor):
@@ -59,6 +61,15 @@ def test_an_executor_with_other_versions_is_refused(traces):
 
     with pytest.raises(nl.InputError, match=r"nlrelu-tf 0\.1\.1\. Install the same versions"):
         traces.study(traces.model(), executor=Older())
+
+
+@pytest.mark.slow
+def test_a_process_pool_matches_local_workers_even_if_forked_from_a_running_tensorflow(traces):
+    model = traces.model()
+    near = traces.study(model).runs
+    with ProcessPoolExecutor(1) as executor:
+        far = traces.study(model, executor=executor).runs
+    assert far[COMPARED].equals(near[COMPARED])
 
 
 @pytest.fixture(scope="module")
@@ -117,8 +128,7 @@ def test_a_dask_cluster_matches_local_workers_and_loses_only_two_to_a_fatal_run(
 
             model = traces.model()
             far, near = (traces.study(model, seeds=os.cpu_count(), **each) for each in ({"scheduler": address}, {}))
-            columns = ["train_loss", "test_loss", "threads", "machine"]
-            assert far.runs[columns].equals(near.runs[columns])
+            assert far.runs[COMPARED].equals(near.runs[COMPARED])
         finally:
             for host in hosts:
                 host.kill()

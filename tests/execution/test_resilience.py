@@ -50,7 +50,8 @@ def start(tmp_path, monkeypatch):
     for process in processes:
         if process.poll() is None:
             process.kill()
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 def records():

@@ -63,7 +63,7 @@ class LocalPool(Pool):
 
         def exchange() -> None:
             try:
-                future.set_result(worker.run(*arguments))
+                future.set_result(worker.run(*arguments, self._scratch))
             except Exception as error:
                 future.set_exception(error)
 
