@@ -40,14 +40,15 @@ def list_cards() -> list[Card]:
     return cards
 
 
-def gpu_memory(names: list[str]) -> tuple[int, int] | None:
-    """The least total and free memory among these GPUs, if the driver tells."""
-    cards = list_cards()
-    found = [next((card for card in cards if name == card.index or card.uuid.startswith(name)), None) for name in names]
-    known = [card for card in found if card and card.total]
-    if not known or len(known) < len(names):
-        return None
-    return min(card.total for card in known), min(card.free for card in known)
+def gpu_memory(names: list[str]) -> dict[str, Card]:
+    """Those of these GPUs whose memory the driver tells."""
+    cards = [card for card in list_cards() if card.total] if names else []
+    return {
+        name: card
+        for name in names
+        for card in cards
+        if name == card.index or (name.startswith("GPU-") and card.uuid.startswith(name))
+    }
 
 
 def spare_gpu_memory() -> bool:

@@ -54,15 +54,17 @@ class WorkerSettings:
     Attributes:
         cores: Those that it is pinned to, if any.
         gpus: As CUDA_VISIBLE_DEVICES names them. None leaves the choice to the environment.
+        keras_config: `floatx`, `epsilon` and `image_data_format`.
         trust_cache: False after a failure that a damaged program on disk may have caused.
     """
 
-    threads: int
+    threads: int = 0
     cores: tuple[int, ...] = ()
     gpus: tuple[str, ...] | None = ()
     mirrored: bool = False
     logical_cpus: int = 0
     tf32: bool = True
+    keras_config: tuple[str, float, str] = ("float32", 1e-7, "channels_last")
     trust_cache: bool = True
 
 

@@ -10,8 +10,11 @@ from typing import Any
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.machine import cache_folder, processor_features, processor_name
 
+FILE_PREFIX = "xla_compile_cache"
 _FLAG = "--tf_xla_persistent_cache_directory"
 _DEFAULT_MEGABYTES = "1000"
+# Counting small files as this large bounds their number, and so the time that pruning takes.
+_LEAST_BYTES = 250_000
 
 
 def most_bytes() -> int:
@@ -55,13 +58,13 @@ def clear(folder: Path) -> None:
 def prune() -> None:
     """Deletes the programs that were used longest ago, until the rest are within the limit."""
     files = []
-    for path in cache_folder().glob("programs/*/*xla_compile_cache*"):
+    for path in cache_folder().glob(f"programs/*/{FILE_PREFIX}*"):
         with suppress(OSError):
             status = path.stat()
             files.append((max(status.st_atime, status.st_mtime), status.st_size, path))
     room = most_bytes()
     for _, size, path in sorted(files, reverse=True):
-        room -= size
+        room -= max(size, _LEAST_BYTES)
         if room < 0:
             with suppress(OSError):
                 path.unlink()

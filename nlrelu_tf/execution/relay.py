@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nlrelu_tf import __version__
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.execution import kept, program_cache
+from nlrelu_tf.execution import kept
 from nlrelu_tf.execution.processes import WorkerProcess, WorkerSettings
 from nlrelu_tf.machine import core_count
 
@@ -51,7 +51,6 @@ def run(versions: str, scratch: str, settings: WorkerSettings, among: int, job: 
     finally:
         _BUSY.discard(worker)
     kept.give_back([worker])
-    program_cache.prune()
     return reply
 
 

@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
+import keras
 import tensorflow as tf
 
 from nlrelu_tf.errors import InputError
@@ -53,44 +55,55 @@ def require_room(runs: Sequence[PlannedRun], on_gpu: bool) -> None:
         )
 
 
-def gpus_are_taken(gpus: list[str], runs: Sequence[PlannedRun]) -> bool:
-    """Whether a worker would find no room on them, as after this process has used a model of the user's."""
-    memory = gpu_memory(gpus)
-    if memory is None:
-        return not spare_gpu_memory()
-    total, free = memory
-    return not spare_gpu_memory() and free < min(_CUDA_BYTES + _step_memory(runs), total / 2)
+def callers_settings() -> WorkerSettings:
+    """What the user may have set in this process, and `fit` would heed."""
+    return WorkerSettings(
+        tf32=tf.config.experimental.tensor_float_32_execution_enabled(),
+        keras_config=(keras.config.floatx(), keras.config.epsilon(), keras.config.image_data_format()),
+    )
 
 
 def share_machine(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int) -> list[WorkerSettings]:
     """The local workers of a whole study, of which `at_once` runs could train at the same time.
 
+    There are none if the GPUs' memory is taken, as after this process has used a model of the user's.
+
     Thread counts change rounding, so they follow from the plan and the machine's size. They never follow from the
     runs that are left or the memory that is free, which only limits how many of the workers start.
     """
-    cores, gpus = core_count(), hardware.gpus
-    tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+    cores, gpus, settings = core_count(), hardware.gpus, callers_settings()
+    places, free_places = _gpu_places(gpus, runs, cores) if gpus else (cores, [()] * cores)
     if hardware.mirrored:
-        return [WorkerSettings(cores, (), tuple(gpus), True, hardware.logical_cpus or 0, tf32)]
+        whole = replace(
+            settings, threads=cores, gpus=tuple(gpus), mirrored=True, logical_cpus=hardware.logical_cpus or 0
+        )
+        return [whole] if all((gpu,) in free_places for gpu in gpus) else []
 
-    places = free_places = cores
-    if gpus:
-        # Twice the estimate, since TensorFlow's allocator grows by doubling.
-        on_card = _CUDA_BYTES + 2 * _step_memory(runs)
-        most = max(1, min(_MOST_RUNS_PER_GPU, cores // len(gpus)))
-        places, free_places = (len(gpus) * max(1, min(size // on_card, most)) for size in gpu_memory(gpus) or (0, 0))
     need = worker_memory(runs, bool(gpus))
     count = max(1, int(min(hardware.workers or at_once, at_once, places, _USABLE_SHARE * total_memory() // need)))
     threads, allowed = max(1, cores // count), allowed_cores()
     # Under a CPU quota the cores are shared with other containers, and only the system knows which are free.
-    pinned = hasattr(os, "sched_setaffinity") and count <= cores == len(allowed)
-    workers = [
-        WorkerSettings(
-            threads,
-            tuple(allowed[number * threads : (number + 1) * threads]) if pinned else (),
-            (gpus[number % len(gpus)],) if gpus else (),
-            tf32=tf32,
-        )
-        for number in range(count)
+    if not hasattr(os, "sched_setaffinity") or not count <= cores == len(allowed):
+        allowed = []
+    starting = min(count, max(1, (available_memory() + kept.idle_memory()) // need))
+    return [
+        replace(settings, threads=threads, cores=tuple(allowed[number * threads : (number + 1) * threads]), gpus=gpu)
+        for number, gpu in enumerate(free_places[:starting])
     ]
-    return workers[: max(1, min(free_places, (available_memory() + kept.idle_memory()) // need))]
+
+
+def _gpu_places(gpus: list[str], runs: Sequence[PlannedRun], cores: int) -> tuple[int, list[tuple[str, ...]]]:
+    """How many workers the GPUs could hold, and the GPU of each that they can hold now, taking turns."""
+    least = _CUDA_BYTES + _step_memory(runs)
+    # TensorFlow's allocator grows by doubling.
+    ample, most = least + _step_memory(runs), min(_MOST_RUNS_PER_GPU, cores // len(gpus))
+    cards, places, free = gpu_memory(gpus), 0, {}
+    for gpu in gpus:
+        if card := cards.get(gpu):
+            places += max(1, min(card.total // ample, most))
+            # The estimate is too rough to turn down a card that is mostly free.
+            free[gpu] = max(1, min(card.free // ample, most)) if card.free >= min(least, card.total / 2) else 0
+        else:
+            places += 1
+            free[gpu] = int(spare_gpu_memory())
+    return places, [(gpu,) for turn in range(_MOST_RUNS_PER_GPU) for gpu in gpus if turn < free[gpu]]

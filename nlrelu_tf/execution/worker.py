@@ -74,6 +74,7 @@ class _State:
         self.runner = Runner()
         self.strategy: Any = None
         self.uses_cache = False
+        self.programs_seen: set[str] = set()
         self.asks_for_determinism = False
         self.programs_without_determinism: set[str] = set()
 
@@ -93,6 +94,10 @@ def set_up(settings: WorkerSettings) -> None:
     tf.config.threading.set_intra_op_parallelism_threads(settings.threads)
     tf.config.threading.set_inter_op_parallelism_threads(0 if settings.mirrored else 1)
     tf.config.experimental.enable_tensor_float_32_execution(settings.tf32)
+    floatx, epsilon, image_data_format = settings.keras_config
+    keras.config.set_floatx(floatx)
+    keras.config.set_epsilon(epsilon)
+    keras.config.set_image_data_format(image_data_format)
     _STATE.asks_for_determinism = bool(_gpu_details())
 
     if settings.logical_cpus:
@@ -121,7 +126,11 @@ def run_packed(job: bytes, dataset: bytes | None) -> bytes:
         unpacked = pickle.loads(job), None if dataset is None else pickle.loads(dataset)
     except Exception as error:
         return pickle.dumps(_failed(error))
-    return pickle.dumps(run_job(*unpacked, _STATE.strategy), pickle.HIGHEST_PROTOCOL)
+    reply, program = run_job(*unpacked, _STATE.strategy), unpacked[0].spec.program
+    if _STATE.uses_cache and reply.result and program not in _STATE.programs_seen:
+        _STATE.programs_seen.add(program)
+        program_cache.prune()
+    return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
 
 def run_job(job: Job, dataset: Dataset | None, strategy: Any = None) -> Reply:
@@ -145,7 +154,7 @@ def release_memory() -> None:
 def _failed(error: Exception) -> Reply:
     message = " ".join(str(error).split())
     reply = Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
-    if isinstance(error, tf.errors.ResourceExhaustedError) and "programs" not in error.message:
+    if isinstance(error, tf.errors.ResourceExhaustedError) and program_cache.FILE_PREFIX not in error.message:
         return replace(reply, suspect="memory")
     # XLA fails a step if it can't read or write its cache, with whichever error the damage or the disk gives.
     return replace(reply, suspect="cache") if isinstance(error, tf.errors.OpError) and _STATE.uses_cache else reply

@@ -96,6 +96,14 @@ def test_a_kept_worker_runs_the_users_code_as_it_is_now(traces, monkeypatch, tmp
     assert "changed, other" in traces.study(traces.model(complain)).runs["error"][0]
 
 
+def test_a_worker_gets_the_callers_keras_settings(traces, monkeypatch):
+    def tell():
+        raise LookupError(keras.config.epsilon())
+
+    monkeypatch.setattr(keras.config, "epsilon", lambda: 0.125)
+    assert "0.125" in traces.study(traces.model(tell)).runs["error"][0]
+
+
 def test_a_worker_that_always_dies_gives_an_error_row_after_one_retry(traces):
     def die():
         print("FatalError: the last words", flush=True)
@@ -120,7 +128,7 @@ def test_a_run_that_outgrows_its_estimate_gets_the_machine_alone_and_then_is_ref
 
     monkeypatch.setattr(local, "available_memory", available)
     monkeypatch.setattr(local, "total_memory", lambda: 2**29)
-    with pytest.raises(nl.InputError, match=r"One run took 0\.\d GiB of this machine's 0.5 GiB"):
+    with pytest.raises(nl.InputError, match=r"One run took \d\.\d GiB of this machine's 0.5 GiB"):
         traces.study(traces.model(grow), seeds=2)
     assert "goes on with 1 worker(s)" in capsys.readouterr().err
     assert not any(map(psutil.pid_exists, traces.workers))
@@ -159,7 +167,7 @@ def test_mirrored_on_logical_cpus(traces):
 
 def test_the_programs_used_longest_ago_are_pruned(monkeypatch):
     monkeypatch.setenv("NLRELU_PROGRAM_CACHE_MB", "1")
-    for age, details in enumerate(["one", "other", "one"]):
+    for age, details in [(2, "one"), (1, "other"), (0, "one")]:
         path = program_cache.folder_for(details) / f"xla_compile_cache__{age}.pb"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(bytes(400_000))

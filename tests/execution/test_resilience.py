@@ -79,6 +79,7 @@ def test_kills_and_ctrl_c_change_nothing(start, wait_for, assert_all_end):
     wait_for(checkpoints)
     children = descendants(command)
     command.kill()
+    command.wait()
     assert_all_end(children)
     assert nl.load_study("study").pending == 3
     # What a kill in the middle of writing a checkpoint leaves.

@@ -90,15 +90,17 @@ def test_small_runs_share_each_gpu_as_far_as_it_is_free(monkeypatch):
     pretend(monkeypatch, cores=16, cards=[(24, 24), (24, 24)])
     assert (used(Hardware()), used(Hardware(workers=3)), used(Hardware(device="CPU"))) == ("01010101", "010", "")
     pretend(monkeypatch, cores=16, cards=[(24, 24), (24, 2.5)])
-    assert used(Hardware()) == "0101"
+    assert used(Hardware()) == "010100"
+    pretend(monkeypatch, cores=16, cards=[(24, 0.5), (24, 24)])
+    assert (used(Hardware(workers=1)), used(Hardware(strategy="mirrored"))) == ("1", "")
 
 
-def test_a_study_trains_in_the_process_that_has_taken_the_gpu(monkeypatch, tmp_path):
-    pretend(monkeypatch, cards=[(24, 0.5)])
-    assert not shares.gpus_are_taken(["0"], planned())
-    monkeypatch.setattr(shares, "spare_gpu_memory", lambda: False)
+@pytest.mark.parametrize("driver_tells", [True, False])
+def test_a_study_trains_in_the_process_that_has_taken_the_gpu(monkeypatch, tmp_path, driver_tells):
+    pretend(monkeypatch, cards=[(24, 0.5) if driver_tells else (0, 0)])
+    monkeypatch.setattr(shares, "spare_gpu_memory", lambda: driver_tells)
     pool = pools.open_pool(Hardware(), planned(), 10, tmp_path)
-    assert (type(pool), "already holds the GPU's memory" in pool.notes[0]) == (InProcessPool, True)
+    assert (type(pool), "The GPU's memory is taken" in pool.notes[0]) == (InProcessPool, True)
     pool.close()
 
 

@@ -1,6 +1,7 @@
 """The kinds of workers that a study can use, and the choice among them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tensorflow as tf
@@ -13,8 +14,7 @@ from nlrelu_tf.execution.pools.base import Pool
 from nlrelu_tf.execution.pools.foreign import DaskPool, ExecutorPool
 from nlrelu_tf.execution.pools.in_process import InProcessPool
 from nlrelu_tf.execution.pools.local import LocalPool
-from nlrelu_tf.execution.processes import WorkerSettings
-from nlrelu_tf.execution.shares import gpus_are_taken, require_room, share_machine, worker_memory
+from nlrelu_tf.execution.shares import callers_settings, require_room, share_machine, worker_memory
 from nlrelu_tf.machine import core_count
 
 
@@ -32,8 +32,7 @@ def open_pool(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int, scra
         if hardware.device is None and hardware.strategy is None and (advice := why_unusable()):
             pool.notes.append(f"Training on the CPU; device='cpu' (--device cpu) hides this note. {advice}")
         return pool
-    tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-    settings = WorkerSettings(threads=0, gpus=() if hardware.device == "cpu" else None, tf32=tf32)
+    settings = replace(callers_settings(), gpus=() if hardware.device == "cpu" else None)
     if hardware.executor is not None:
         count = hardware.workers or getattr(hardware.executor, "_max_workers", None) or core_count()
         return ExecutorPool(hardware.executor, count, settings)
@@ -45,11 +44,11 @@ def _pool_here(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int, scr
     require_room(runs, bool(gpus))
     if hardware.in_process:
         return InProcessPool(hardware.executor, hardware.strategy)
-    if gpus and gpus_are_taken(gpus, runs):
-        pool = InProcessPool(strategy=tf.distribute.MirroredStrategy() if hardware.mirrored else None)
-        pool.notes.append(
-            "This process already holds the GPU's memory, so runs train in it, one at a time. To let workers share "
-            "the GPU, set TF_FORCE_GPU_ALLOW_GROWTH=true before TensorFlow starts."
-        )
-        return pool
-    return LocalPool(share_machine(hardware, runs, at_once), worker_memory(runs, bool(gpus)), scratch)
+    if workers := share_machine(hardware, runs, at_once):
+        return LocalPool(workers, worker_memory(runs, bool(gpus)), scratch)
+    pool = InProcessPool(strategy=tf.distribute.MirroredStrategy() if hardware.mirrored else None)
+    pool.notes.append(
+        "The GPU's memory is taken, most likely by this process, so runs train in it, one at a time. To leave room "
+        "for workers, set TF_FORCE_GPU_ALLOW_GROWTH=true before TensorFlow starts."
+    )
+    return pool

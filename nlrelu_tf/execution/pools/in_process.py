@@ -17,7 +17,7 @@ class InProcessPool(Pool):
         self._executor, self._owns_executor = executor or ThreadPoolExecutor(1), executor is None
         self._strategy = reusable(strategy)
         where = f"{strategy.num_replicas_in_sync} replica(s) in" if strategy else "one thread of"
-        super().__init__([WorkerSlot(WorkerSettings(0))], f"{where} this process, one run at a time")
+        super().__init__([WorkerSlot(WorkerSettings())], f"{where} this process, one run at a time")
 
     def submit(self, slot: WorkerSlot, job: Job, dataset: Dataset | None) -> Future:
         return self._executor.submit(run_job, job, dataset, self._strategy)

@@ -133,7 +133,6 @@ class LocalPool(Pool):
             else:
                 idle.append(worker)
         kept.give_back(idle)
-        program_cache.prune()
 
 
 def _describe(settings: list[WorkerSettings]) -> str:
