@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nlrelu_tf.analysis.diagnostics import diagnose
     from nlrelu_tf.data.dataset import Dataset
     from nlrelu_tf.data.sources import load_dataset
+    from nlrelu_tf.models.classes import load_classes
     from nlrelu_tf.models.replacement import replace_activations
     from nlrelu_tf.networks.catalogue import build_model
     from nlrelu_tf.papers.loading import load_study
@@ -42,6 +43,7 @@ __all__ = [
     "build_model",
     "compare",
     "diagnose",
+    "load_classes",
     "load_dataset",
     "load_study",
     "nlrelu",
@@ -62,6 +64,7 @@ _MODULES = {
     "build_model": "networks.catalogue",
     "compare": "studies.compare",
     "diagnose": "analysis.diagnostics",
+    "load_classes": "models.classes",
     "load_dataset": "data.sources",
     "load_study": "papers.loading",
     "nlrelu": "activations.function",

@@ -44,9 +44,7 @@ Setting = tuple[bool, bool, int]
 @contextmanager
 def keras_process(one_dnn: bool, cores: list[int]) -> Iterator[Any]:
     environment = {"TF_ENABLE_ONEDNN_OPTS": str(int(one_dnn)), "TF_CPP_MIN_LOG_LEVEL": "3"}
-    process = loky.ProcessPoolExecutor(
-        1, initializer=os.sched_setaffinity, initargs=(0, cores), env=environment
-    )
+    process = loky.ProcessPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, cores), env=environment)
     try:
         yield process
     finally:

@@ -3,9 +3,11 @@
 import logging
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
+from nlrelu_tf import __version__
 from nlrelu_tf.cli import compare, diagnose, report, reproduce, train, tune
 from nlrelu_tf.errors import InputError
 
@@ -15,6 +17,21 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nlrelu-tf {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
 for command in (compare.compare, tune.tune, train.train, reproduce.reproduce, diagnose.diagnose, report.report):
     app.command()(command)
 

@@ -20,7 +20,6 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        load_tensorflow(for_workers=True)
         from nlrelu_tf.cli.app import run
 
         run()

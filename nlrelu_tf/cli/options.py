@@ -1,61 +1,42 @@
-"""The options that several commands share. Each has a keyword twin in Python."""
+"""Turns Python's options into the command line's, and prints what a command found."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
 import typer
 
-from nlrelu_tf.studies.study import Study
+from nlrelu_tf.cli.launcher import load_tensorflow
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.studies.options import RunningOptions, TrainingOptions, declared
 
 Network = Annotated[str, typer.Option(help="A catalogue name such as lenet5, a .keras file, or module:function.")]
-Data = Annotated[str, typer.Option(help="digits, a tensorflow-datasets name, an .npz file, or a folder of images.")]
-Seeds = Annotated[int, typer.Option(help="How many seeds. A verdict takes three.")]
-
-_Options = dict[str, tuple[type, str]]
-DATA: _Options = {
-    "archive_dir": (str, "A folder with the data set's archives, in place of a download."),
-    "image_size": (int, "Resize the images to this side."),
-}
-RUNNING: _Options = {
-    "out": (str, "The study's folder; by default one under runs/. Runs stored there aren't trained again."),
-    "precision": (str, "float32 (the default), mixed_bfloat16 or mixed_float16."),
-    "workers": (int, "At most this many runs at once. By default one per GPU, or else per core."),
-    "strategy": (str, "'mirrored' trains each run on all GPUs together."),
-    "logical_cpus": (int, "With --strategy mirrored: use this many logical CPU devices in place of GPUs."),
-    "scheduler": (str, "The address of a Dask scheduler to run on."),
-    "dry_run": (bool, "List the runs, estimate time and memory, and train nothing."),
-}
-TRAINING: _Options = {
-    "epochs": (int, "Passes over the training data; 10 by default."),
-    "steps": (int, "Training steps, in place of --epochs."),
-    "batch_size": (int, "100 by default."),
-    "learning_rate": (float, "By default 0.001 for Adam, and 0.0001 in AlexNet and VGG."),
-    "optimizer": (str, "adam (the default), sgd, momentum or rmsprop."),
-    "positions": (str, "Where a ResNet has activations: some of ABC, or none. compare takes a list, such as B,ABC."),
-    "stem": (str, "A ResNet's stem: 7x7 (the default) or 3x3."),
-    "hidden_layers": (int, "The depth of mlp; 2 by default."),
-    "initializer": (str, "glorot_uniform, he_normal, glorot_normal, lecun_normal, fan_in or fan_out."),
-}
-_PANELS = (("Data", DATA), ("Training", TRAINING), ("Running", RUNNING))
+Data = Annotated[str, typer.Option(help="digits, a tensorflow-datasets name, a table, an .npz file, or a folder.")]
+Seeds = Annotated[str, typer.Option(help="How many seeds; a verdict takes three. auto adds seeds until it stands.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs, estimate time and memory, and train nothing.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+_PANELS = (("Running", RunningOptions), ("Training", TrainingOptions))
+_Command = Callable[..., None]
 
 
-def with_options(*groups: _Options) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Lets a command's `**options` stand for these groups of options."""
+def with_options(options: type, only: Collection[str] | None = None) -> Callable[[_Command], _Command]:
+    """Lets a command's `**options` stand for these, and loads TensorFlow once its line has been read."""
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+    def decorate(command: _Command) -> _Command:
         @functools.wraps(command)
         def wrapper(**arguments: Any) -> None:
+            load_tensorflow(for_workers="workers" in arguments and not arguments["scheduler"])
             command(**arguments)
 
         parameters = list(inspect.signature(command).parameters.values())[:-1]
-        for panel, group in _PANELS:
-            for name, (kind, text) in group.items() if group in groups else ():
-                option = typer.Option(f"--{name.replace('_', '-')}", help=text, rich_help_panel=panel)
-                annotation, default = Annotated[kind | None, option], False if kind is bool else None
+        for name, (_, about) in reversed(declared(options).items()):
+            if about.cli is not None and (only is None or name in only):
+                panels = (title for title, group in _PANELS if _is_part_of(group, options) and name in declared(group))
+                option = typer.Option(help=about.text, rich_help_panel=None if only else next(panels, None))
+                annotation = Annotated[about.cli | None, option]  # type: ignore[name-defined]
                 parameters.append(
-                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
                 )
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -64,10 +45,23 @@ def with_options(*groups: _Options) -> Callable[[Callable[..., None]], Callable[
     return decorate
 
 
-def show(outcome: Any) -> None:
+def _is_part_of(group: type, options: type) -> bool:
+    return declared(group).keys() <= declared(options).keys()
+
+
+def read_seeds(text: str) -> Any:
+    try:
+        return "auto" if text.strip().lower() == "auto" else int(text)
+    except ValueError:
+        raise InputError(f"--seeds must be a whole number or auto. Received: {text!r}") from None
+
+
+def show(outcome: Any, as_json: bool) -> None:
     """Prints a study or a dry run. A study with errors makes the command fail."""
-    print(f"\n{outcome}")
-    if isinstance(outcome, Study):
-        print(f"\nReport: {outcome.folder / 'report.html'}")
-        if (outcome.runs["status"] == "error").any():
-            raise typer.Exit(1)
+    is_study = hasattr(outcome, "folder")
+    if as_json:
+        print(outcome.to_json())
+    else:
+        print(f"\n{outcome}" + (f"\n\nReport: {outcome.folder / 'report.html'}" if is_study else ""))
+    if is_study and (outcome.runs["status"] == "error").any():
+        raise typer.Exit(1)

@@ -1,24 +1,20 @@
 """`nlrelu tune`."""
 
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 import nlrelu_tf as nl
-from nlrelu_tf.cli.options import DATA, RUNNING, TRAINING, Data, Network, Seeds, show, with_options
-from nlrelu_tf.studies.options import PAPER_BETAS
+from nlrelu_tf.cli.options import Data, DryRun, Json, Network, Seeds, read_seeds, show, with_options
+from nlrelu_tf.studies.options import TuneOptions
 
 
-@with_options(DATA, TRAINING, RUNNING)
+@with_options(TuneOptions)
 def tune(
     network: Network = "mlp",
     dataset: Data = "digits",
-    betas: Annotated[str, typer.Option(help="first:last:step, or values with commas between.")] = PAPER_BETAS,
-    seeds: Seeds = 3,
-    folds: Annotated[int | None, typer.Option(help="Cross-validate with this many folds; the paper used 10.")] = None,
-    search: Annotated[str, typer.Option(help="grid or bayesian.")] = "grid",
-    trials: Annotated[int | None, typer.Option(help="How many values a Bayesian search tries; 8 by default.")] = None,
+    seeds: Seeds = "3",
+    dry_run: DryRun = False,
+    json: Json = False,
     **options: Any,
 ) -> None:
-    """Choose β on validation data with keras-tuner, then test the winner against ReLU."""
-    show(nl.tune_beta(network, dataset, seeds, betas=betas, folds=folds, search=search, trials=trials, **options))
+    """Choose NLReLU's beta on validation data with keras-tuner, then test the winner against the baseline."""
+    show(nl.tune_beta(network, dataset, read_seeds(seeds), dry_run=dry_run, **options), json)

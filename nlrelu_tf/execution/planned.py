@@ -7,9 +7,10 @@ from typing import Any
 
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.models.size import Size, measure_network
-from nlrelu_tf.training.feed import Feed
 from nlrelu_tf.training.loop import steps_worth
 from nlrelu_tf.training.spec import RunSpec
+
+NETWORK_OPTIONS = ("positions", "stem", "hidden_layers", "initializer")
 
 
 @dataclass(frozen=True)
@@ -18,18 +19,12 @@ class Material:
 
     dataset: Dataset
     _split_sizes: dict[tuple[int, int], tuple[int, int]] = field(default_factory=dict)
-    _feeds: dict[Any, Feed] = field(default_factory=dict)
 
     def split_sizes(self, folds: int, fold: int) -> tuple[int, int]:
         if (folds, fold) not in self._split_sizes:
             training, validation = self.dataset.partition(folds, fold)
             self._split_sizes[folds, fold] = len(training), len(validation)
         return self._split_sizes[folds, fold]
-
-    def feed(self, network: Any) -> Feed:
-        if network not in self._feeds:
-            self._feeds[network] = Feed.of(network, self.dataset)
-        return self._feeds[network]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +37,12 @@ class PlannedRun:
 
     @property
     def size(self) -> Size:
-        shape = self.material.feed(self.spec.network).input_shape
-        return measure_network(self.spec.network, shape, self.material.dataset.num_classes)
+        recipe = self.spec.recipe
+        return measure_network(self.spec.network, recipe.feed.input_shape, recipe.task.outputs)
 
     @property
     def batch_size(self) -> int:
-        return min(self.spec.batch_size, self.material.split_sizes(self.spec.folds, self.spec.fold)[0])
+        return min(self.spec.recipe.batch_size, self.material.split_sizes(self.spec.folds, self.spec.fold)[0])
 
     @property
     def step_work(self) -> float:
@@ -56,12 +51,13 @@ class PlannedRun:
 
     @cached_property
     def work(self) -> float:
-        """The whole run's multiply-adds, with the final evaluation."""
+        """The whole run's multiply-adds, with the final evaluation. A run that stops early does less."""
         dataset = self.material.dataset
-        return self.step_work * (self.spec.steps + steps_worth(len(dataset.y) + len(dataset.y_test), self.batch_size))
+        evaluation = steps_worth(dataset.size + dataset.test_size, self.batch_size)
+        return self.step_work * (self.spec.recipe.steps + evaluation)
 
     def row(self) -> dict[str, Any]:
-        spec, dataset = self.spec, self.material.dataset
+        spec, recipe, dataset = self.spec, self.spec.recipe, self.material.dataset
         training, validation = self.material.split_sizes(spec.folds, spec.fold)
         return {
             "network": spec.network.name,
@@ -69,13 +65,12 @@ class PlannedRun:
             "activation": spec.activation.name,
             "beta": spec.activation.beta,
             "variant": spec.activation.label,
-            **{name: getattr(spec, name) for name in ("learning_rate", "seed", "fold", "folds", "steps", "batch_size")},
-            **{name: getattr(spec, name) for name in ("optimizer", "precision", "loss")},
-            **{
-                name: getattr(spec.network, name, None)
-                for name in ("positions", "stem", "hidden_layers", "initializer")
-            },
-            **{"train_examples": training, "val_examples": validation, "test_examples": len(dataset.y_test)},
+            **{name: getattr(spec, name) for name in ("seed", "fold", "folds")},
+            **{name: getattr(recipe, name) for name in ("learning_rate", "steps", "until_flat", "batch_size")},
+            **recipe.labels,
+            **{name: getattr(spec.network, name, None) for name in NETWORK_OPTIONS},
+            **{"train_examples": training, "val_examples": validation, "test_examples": dataset.test_size},
+            **{"role": "scored", "rate_chosen": False},
             **self.labels,
             "key": spec.key,
         }

@@ -17,7 +17,8 @@ from nlrelu_tf.papers.protocol import Cell, Claim, Grid, Item, Paper
 from nlrelu_tf.papers.published import ACCURACY, published
 from nlrelu_tf.reports.charts import Panel
 from nlrelu_tf.reports.run_views import beta_panel, curve_panels
-from nlrelu_tf.studies.options import PAPER_BETAS, parse_betas
+from nlrelu_tf.studies.options import PAPER_BETAS
+from nlrelu_tf.studies.parsing import parse_betas
 
 _ACTIVATIONS = ("nlrelu", "relu", "softplus", "swish", "lrelu", "prelu", "elu", "selu")
 _POSITIONS = ("none", "A", "B", "C", "AB", "AC", "BC", "ABC")
@@ -92,7 +93,7 @@ LIU2019 = Paper(
     name="liu2019",
     citation="Liu et al. (2019), Natural-Logarithm-Rectified Activation Function in Convolutional Neural Networks",
     seeds=10,
-    spec_options={"diagnose": True},
+    diagnoses=True,
     items={
         "table1": Item(
             "Test accuracy (%) of shallow networks on MNIST", _TABLE1, _by_activation("network", "learning_rate")

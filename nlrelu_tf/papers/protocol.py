@@ -1,8 +1,7 @@
 """The terms in which a paper's protocol is written."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -73,7 +72,8 @@ class Paper:
     seeds: int
     items: dict[str, Item]
     claims: Sequence[Claim]
-    spec_options: dict[str, Any] = field(default_factory=dict)
+    # Whether its claims need each trained network's activations measured.
+    diagnoses: bool = False
 
 
 def runs_of(runs: pd.DataFrame, *items: str) -> pd.DataFrame:

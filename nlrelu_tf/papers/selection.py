@@ -6,7 +6,7 @@ from typing import Any
 
 from nlrelu_tf.errors import InputError, one_of
 from nlrelu_tf.papers.protocol import Cell, Paper
-from nlrelu_tf.studies.options import as_list, as_numbers
+from nlrelu_tf.studies.parsing import as_list, as_numbers
 
 
 @dataclass(frozen=True)

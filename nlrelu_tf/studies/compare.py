@@ -1,89 +1,105 @@
 """Trains one run, or compares activations over seeds."""
 
-import os
 from collections import Counter
 from functools import partial
-from pathlib import Path
-from typing import Any, Unpack
-
-import tensorflow as tf
+from typing import Any, Literal, Unpack, overload
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.errors import InputError, whole_number
-from nlrelu_tf.execution.planned import PlannedRun
-from nlrelu_tf.models.inspection import refresh_state
-from nlrelu_tf.models.seeding import SeededModel
-from nlrelu_tf.studies.estimate import DryRun, plan_only
-from nlrelu_tf.studies.options import Setup, TrainingOptions, as_list, as_numbers, as_seeds
-from nlrelu_tf.studies.plan import Plan, repeat_command
-from nlrelu_tf.studies.session import open_session, require_few_enough
-from nlrelu_tf.studies.store import Store
+from nlrelu_tf.studies.command import repeat_command
+from nlrelu_tf.studies.driver import Contender, Driver
+from nlrelu_tf.studies.estimate import DryRun
+from nlrelu_tf.studies.options import CompareOptions, Seeds, TrainingOptions, spells_out, stated
+from nlrelu_tf.studies.parsing import as_list
+from nlrelu_tf.studies.plan import Plan
+from nlrelu_tf.studies.setup import Setup, seed_counts
 from nlrelu_tf.studies.study import Study
-from nlrelu_tf.training.checkpoints import load_arrays
 
 
+# fmt: off
+@overload
+def compare(network: Any = ..., dataset: Any = ..., activations: Any = ..., seeds: Seeds = ..., *,
+            dry_run: Literal[False] = ..., **options: Unpack[CompareOptions]) -> Study: ...
+@overload
+def compare(network: Any = ..., dataset: Any = ..., activations: Any = ..., seeds: Seeds = ..., *,
+            dry_run: Literal[True], **options: Unpack[CompareOptions]) -> DryRun: ...
+@overload
+def compare(network: Any = ..., dataset: Any = ..., activations: Any = ..., seeds: Seeds = ..., *,
+            dry_run: bool, **options: Unpack[CompareOptions]) -> Study | DryRun: ...
+# fmt: on
+@spells_out(CompareOptions)
 def compare(
     network: Any = "mlp",
     dataset: Any = "digits",
-    activations: Any = ("relu", "nlrelu"),
-    seeds: int = 5,
+    activations: Any = None,
+    seeds: Seeds = 5,
     *,
-    beta: float | None = None,
-    baseline: Any = None,
-    learning_rates: Any = None,
-    **options: Unpack[TrainingOptions],
+    dry_run: bool = False,
+    **options: Unpack[CompareOptions],
 ) -> Study | DryRun:
     """Trains a network with each activation from the same seeds, and judges each against a baseline.
 
     Args:
-        network: A catalogue name, a `keras.Model` written with ReLU, a `.keras` path, a function of no arguments
-            that returns such a model, or `"module:function"`.
+        network: A catalogue name, a `keras.Model`, a `.keras` path, a function of no arguments that returns a model,
+            or `"module:function"`. A compiled model is trained as its own `fit` would.
         dataset: Anything that `load_dataset` takes.
-        activations: Names such as `"elu"` or `"nlrelu:0.7"`, or layers.
-        seeds: How many. A verdict takes three.
-        beta: The β of NLReLUs that don't name one; 1 by default.
-        baseline: One of `activations`. By default ReLU, or else the first.
-        learning_rates: Several rates, of which validation data chooses one for each activation.
-        **options: `out`, `epochs`, `steps`, `batch_size`, `learning_rate`, `workers` and the rest of
-            `TrainingOptions`. `positions` may list several.
+        activations: Names such as `"elu"` or `"nlrelu:0.7"`, layers or functions. By default the baseline and NLReLU.
+        seeds: How many; a verdict takes three. `"auto"` adds seeds until each verdict stands.
+        dry_run: List the runs, estimate time and memory, and train nothing.
+        **options
 
     Returns:
-        The study, which is also stored in `out` with its report. With `dry_run=True`, a `DryRun`.
+        The study, which is also stored in `out` with its report. With `dry_run`, a `DryRun`.
     """
-    given = {"network": network, "dataset": dataset, "activations": activations, "seeds": seeds, "beta": beta}
-    command = repeat_command(
-        "compare", "compare", {**given, "baseline": baseline, "learning_rates": learning_rates, **options}
-    )
-    parse = partial(Activation.parse, beta=1.0 if beta is None else beta)
-    rivals, numbers = as_list("activations", activations, parse), as_seeds(seeds)
-    reference = (
-        parse(baseline) if baseline is not None else Activation("relu") if Activation("relu") in rivals else rivals[0]
-    )
-    if reference not in rivals:
-        raise InputError(f"The baseline {reference.label} isn't among the activations.")
+    given = stated(options, CompareOptions)
+    arguments = {"network": network, "dataset": dataset, "activations": activations, "seeds": seeds}
+    command = repeat_command("compare", "compare", {**arguments, **given})
+    counts = seed_counts(seeds, given.get("max_seeds"))
+    setup = Setup("compare", network, dataset, given)
+    rivals, baseline = _rivals(setup, activations)
+
+    def variant(activation: Activation, network: Any) -> str:
+        return activation.label + (f" at {network.positions}" if len(setup.designs) > 1 else "")
+
+    contenders = [
+        Contender(design, each, variant(each, design.network), each) for design in setup.designs for each in rivals
+    ]
+    pairs = [
+        [each.variant, variant(baseline, each.design.network)] for each in contenders if each.activation != baseline
+    ]
+    plan = Plan("compare", f"Activations in {setup.title}", command, setup.notes(rivals), {"pairs": pairs})
+    driver = Driver(setup, plan, contenders, counts)
+    return driver.dry_run() if dry_run else driver.carry_out(Study)
+
+
+def _rivals(setup: Setup, activations: Any) -> tuple[list[Activation], Activation]:
+    """All the activations, and the baseline among them."""
+    parse = partial(setup.activation, beta=setup.options.get("beta", 1.0))
+    rivals = as_list("activations", ["nlrelu"] if activations is None else activations, parse)
+    baseline = setup.design.network.original
+    if "baseline" in setup.options:
+        baseline = parse(setup.options["baseline"])
+    elif activations is not None and baseline not in rivals and not setup.is_own_model:
+        baseline = rivals[0]
+    rivals = rivals if baseline in rivals else [baseline, *rivals]
     for label, count in Counter(rival.label for rival in rivals).items():
         if count > 1:
-            raise InputError(f"Two different activations are both called {label}.")
-    if learning_rates is not None and options.get("learning_rate") is not None:
-        raise InputError("learning_rate and learning_rates conflict: give one of them.")
-    rates = None if learning_rates is None else as_numbers("learning_rates", learning_rates)
-
-    setup = Setup(network, dataset, options, several_positions=True)
-    rates = rates or [setup.learning_rate]
-    require_few_enough(len(setup.networks) * len(rivals) * len(rates) * len(numbers))
-    runs = [
-        setup.planned(rival, seed, rate, each)
-        for each in setup.networks
-        for rival in rivals
-        for rate in rates
-        for seed in numbers
-    ]
-    variant = {(run.spec.network, run.spec.activation): run.labels["variant"] for run in runs}
-    pairs = [[name, variant[each, reference]] for (each, rival), name in variant.items() if rival != reference]
-    plan = Plan("compare", f"Activations in {setup.title}", command, setup.notes(), {**setup.details(), "pairs": pairs})
-    return _carry_out(plan, runs, setup)
+            raise InputError(f"Two different activations are both called {label}. Give one a label of its own.")
+    return rivals, baseline
 
 
+# fmt: off
+@overload
+def train(network: Any = ..., dataset: Any = ..., activation: Any = ..., beta: float = ..., seed: int = ..., *,
+          dry_run: Literal[False] = ..., **options: Unpack[TrainingOptions]) -> Study: ...
+@overload
+def train(network: Any = ..., dataset: Any = ..., activation: Any = ..., beta: float = ..., seed: int = ..., *,
+          dry_run: Literal[True], **options: Unpack[TrainingOptions]) -> DryRun: ...
+@overload
+def train(network: Any = ..., dataset: Any = ..., activation: Any = ..., beta: float = ..., seed: int = ..., *,
+          dry_run: bool, **options: Unpack[TrainingOptions]) -> Study | DryRun: ...
+# fmt: on
+@spells_out(TrainingOptions)
 def train(
     network: Any = "mlp",
     dataset: Any = "digits",
@@ -91,66 +107,24 @@ def train(
     beta: float = 1.0,
     seed: int = 0,
     *,
-    save: str | os.PathLike[str] | None = None,
+    dry_run: bool = False,
     **options: Unpack[TrainingOptions],
 ) -> Study | DryRun:
     """Trains one run, and keeps its weights in the study's folder.
 
-    `save` names a `.keras` file for the trained model, which takes the same raw input as the study did. The other
-    arguments are those of `compare`.
+    Args:
+        network, dataset, dry_run: As in `compare`.
+        activation: A name, a layer or a function.
+        beta: NLReLU's β, unless `activation` names one.
+        seed: For the weights, the batch order and dropout.
+        **options
     """
-    given = {"network": network, "dataset": dataset, "activation": activation, "beta": beta, "seed": seed, "save": save}
-    command = repeat_command("train", "train", {**given, **options})
-    chosen, seed = Activation.parse(activation, beta), whole_number("seed", seed, low=0)
-    target = None if save is None else Path(save).expanduser()
-    if target and (target.suffix != ".keras" or target.is_dir()):
-        raise InputError(f"save must name a .keras file. Received: save={save}")
-    if target and isinstance(network, str | os.PathLike) and target.resolve() == Path(network).expanduser().resolve():
-        raise InputError(f"save would overwrite {network}, the model that this run starts from.")
-    setup = Setup(network, dataset, options)
-    run = setup.planned(chosen, seed)
-    study = _carry_out(
-        Plan("train", f"{chosen.label} in {setup.title}", command, setup.notes(), setup.details()), [run], setup
-    )
-    if target and isinstance(study, Study):
-        _save_model(run, study, target)
-    return study
-
-
-def _carry_out(plan: Plan, runs: list[PlannedRun], setup: Setup) -> Study | DryRun:
-    folder = setup.default_folder(plan.kind)
-    if setup.dry_run:
-        return plan_only(folder, runs, setup.hardware, plan.notes)
-    with open_session(folder, plan, runs, setup.hardware, setup.verbose) as session:
-        session.run(runs, keep_weights=plan.kind == "train")
-        study = Study(folder)
-        study.report()
-    return study
-
-
-def _save_model(run: PlannedRun, study: Study, target: Path) -> None:
-    ended = study.runs.iloc[0]
-    saved = load_arrays(Store(study.folder).weights_path(run.spec.key))
-    if ended["status"] in ("error", "diverged") or saved is None:
-        cause = ended["error"] if ended["status"] == "error" else f"its status is {ended['status']}"
-        raise InputError(f"{target} wasn't written, since the run failed: {cause}")
-    spec, dataset, feed = run.spec, run.material.dataset, run.material.feed(run.spec.network)
-    with tf.device("CPU:0"):
-        build = partial(spec.network.assemble, spec.activation, feed.input_shape, dataset.num_classes)
-        model = SeededModel(build, spec.seed, spec.network.is_studied).model
-        model.set_weights(saved[0])
-        refresh_state(model)
-        model = feed.attach(model, dataset.input_shape)
-    # Keras insists on the suffix, so the unfinished file can't take the usual one.
-    unfinished = target.with_name(f".{os.getpid()}.{target.name}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        model.save(unfinished)
-        unfinished.replace(target)
-    except OSError as error:
-        raise InputError(
-            f"Can't write {target}: {error.strerror}. The trained weights are kept in {study.folder}."
-        ) from error
-    finally:
-        if unfinished.exists():
-            unfinished.unlink()
+    given = stated(options, TrainingOptions)
+    arguments = {"network": network, "dataset": dataset, "activation": activation, "beta": beta, "seed": seed}
+    command = repeat_command("train", "train", {**arguments, **given})
+    seed = whole_number("seed", seed, low=0)
+    setup = Setup("train", network, dataset, given)
+    chosen = setup.activation(activation, beta)
+    plan = Plan("train", f"{chosen.label} in {setup.title}", command, setup.notes([chosen]))
+    driver = Driver(setup, plan, [Contender(setup.design, chosen, chosen.label, chosen)], [1], seed)
+    return driver.dry_run() if dry_run else driver.carry_out(Study)

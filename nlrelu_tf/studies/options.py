@@ -1,202 +1,154 @@
-"""The options that the kinds of study share, checked and turned into planned runs."""
+"""Every option of a study, declared once: its type, what it means, and how the CLI reads it.
 
-import math
+The CLI imports this to show its help, so it imports nothing heavy.
+"""
+
+import inspect
 import os
-import re
+import textwrap
+import typing
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import fields
-from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypedDict, TypeVar
 
-from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.data.dataset import HOLDOUT
-from nlrelu_tf.data.sources import load_dataset, size_for_model
-from nlrelu_tf.errors import InputError, one_of, positive_number, whole_number
-from nlrelu_tf.execution.hardware import Hardware
-from nlrelu_tf.execution.planned import Material, PlannedRun
-from nlrelu_tf.models.user import UserNetwork
-from nlrelu_tf.networks.sources import Network, resolve_network
-from nlrelu_tf.training.optimizers import OPTIMIZERS
-from nlrelu_tf.training.spec import PRECISIONS, RunSpec
+from nlrelu_tf.errors import one_of
 
 PAPER_BETAS = "0.60:1.20:0.05"
-MOST_SEEDS, MOST_BETAS = 10_000, 1000
-_DEFAULT_EPOCHS, _DEFAULT_BATCH_SIZE = 10, 100
-_NETWORK_OPTIONS = ("positions", "stem", "hidden_layers", "initializer")
-_Item = TypeVar("_Item")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class About:
+    """`cli` is the type that the command line gives, or None for an option that only Python can."""
+
+    text: str
+    cli: type | None = str
 
 
 class RunningOptions(TypedDict, total=False):
-    """Options of every study. docs/studies.md describes each."""
-
-    out: str | os.PathLike[str] | None
-    archive_dir: str | os.PathLike[str] | None
-    image_size: int | tuple[int, int] | None
-    precision: str | None
-    workers: int | None
-    strategy: Any
-    logical_cpus: int | None
-    scheduler: str | None
-    executor: Executor | None
-    dry_run: bool
-    verbose: bool
+    out: Annotated[
+        _Path | None, About("The study's folder; by default one under runs/. Stored runs aren't trained again.")
+    ]
+    archive_dir: Annotated[_Path | None, About("A folder with the data set's archives, in place of a download.")]
+    image_size: Annotated[int | tuple[int, int] | str | None, About("Resize the images to this side, or height,width.")]
+    precision: Annotated[str | None, About("float32, mixed_bfloat16 or mixed_float16. By default the model's own.")]
+    workers: Annotated[int | None, About("At most this many runs at once.", int)]
+    device: Annotated[str | None, About("cpu trains there even if a GPU is present.")]
+    strategy: Annotated[Any, About("mirrored trains each run on all GPUs together. In Python, also a strategy.")]
+    logical_cpus: Annotated[int | None, About("With the mirrored strategy: logical CPU devices in place of GPUs.", int)]
+    scheduler: Annotated[str | None, About("The address of a Dask scheduler to run on.")]
+    executor: Annotated[Executor | None, About("Any executor to run on.", None)]
+    tensorboard: Annotated[bool | None, About("Write curves and settings as event files in the study's folder.", bool)]
+    verbose: Annotated[bool | None, About("Show progress, as is the default.", bool)]
 
 
 class TrainingOptions(RunningOptions, total=False):
-    """Options of the studies whose protocol is the user's own."""
+    target: Annotated[str | None, About("The target column of a table.")]
+    task: Annotated[str | None, About("classification, multilabel or regression. By default from the loss or targets.")]
+    loss: Annotated[Any, About("A Keras loss, its name or module:name. By default the compiled one, else the task's.")]
+    optimizer: Annotated[Any, About("A Keras optimiser, its name or momentum. By default the compiled one, else Adam.")]
+    metric: Annotated[
+        Any,
+        About(
+            "What is judged: accuracy, balanced_accuracy, auc, f1, rmse, mae, r2, loss, or a Keras metric. By default "
+            "the first compiled one, else the task's."
+        ),
+    ]
+    epochs: Annotated[int | None, About("Passes over the data. By default, until validation stops improving.", int)]
+    steps: Annotated[int | None, About("Training steps, in place of epochs.", int)]
+    batch_size: Annotated[int | None, About("100 by default.", int)]
+    learning_rate: Annotated[
+        float | Callable[..., Any] | None,
+        About("A number, or in Python a schedule. By default the compiled one, else each activation's best.", float),
+    ]
+    learning_rates: Annotated[
+        str | Iterable[float] | None,
+        About("auto searches despite a compiled rate. compare also takes several rates, and validation data chooses."),
+    ]
+    class_weight: Annotated[Mapping[Any, float] | str | None, About("As in fit, or balanced. As text: 0:1,1:5.")]
+    augment: Annotated[
+        Callable[..., Any] | str | None,
+        About("A layer, a function of x or of x and y, or module:name, for training batches only."),
+    ]
+    scale: Annotated[
+        float | str | None,
+        About("A factor for the inputs, or standardize; 1 leaves them alone. By default 8-bit pixels are scaled."),
+    ]
+    replace: Annotated[Any, About("Which of your model's activations to replace. By default every hidden rectifier.")]
+    where: Annotated[Any, About("The layers to replace in, by name or by a function. By default all but frozen ones.")]
+    weights: Annotated[str | None, About("keep or reset what your model has learned.")]
+    save: Annotated[_Path | None, About("A .keras file for the winner's best run on validation data.")]
+    positions: Annotated[
+        str | Iterable[str] | None,
+        About("Where a ResNet has activations: some of ABC, or none. compare takes several."),
+    ]
+    stem: Annotated[str | None, About("A ResNet's stem: 7x7 (the default) or 3x3.")]
+    hidden_layers: Annotated[int | None, About("The depth of mlp; 2 by default.", int)]
+    initializer: Annotated[
+        str | None, About("glorot_uniform, he_normal, glorot_normal, lecun_normal, fan_in or fan_out.")
+    ]
 
-    epochs: int | None
-    steps: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    optimizer: str | None
-    positions: Any
-    stem: str | None
-    hidden_layers: int | None
-    initializer: str | None
+
+class VerdictOptions(TrainingOptions, total=False):
+    baseline: Annotated[Any, About("The activation to judge against. By default the model as written, or ReLU.")]
+    margin: Annotated[float | None, About("The largest difference that doesn't matter, in the metric's units.", float)]
+    max_seeds: Annotated[int | None, About("The most seeds that seeds=auto adds up to; 20 by default.", int)]
 
 
-def as_list(name: str, value: Any, parse: Callable[[Any], _Item]) -> list[_Item]:
-    """The distinct items of a sequence, of a comma-separated text, or of a lone value."""
-    if isinstance(value, str):
-        value = [part.strip() for part in value.split(",") if part.strip()]
-    items = list(dict.fromkeys(map(parse, value if isinstance(value, Iterable) else [value])))
-    if not items:
-        raise InputError(f"{name} is empty.")
-    return items
+class CompareOptions(VerdictOptions, total=False):
+    beta: Annotated[float | None, About("The beta of NLReLUs that don't name one; 1 by default.", float)]
 
 
-def as_numbers(name: str, value: Any) -> list[float]:
-    def parse(item: Any) -> float:
+class TuneOptions(VerdictOptions, total=False):
+    betas: Annotated[str | Iterable[float] | None, About(f"Values, or first:last:step; {PAPER_BETAS} by default.")]
+    folds: Annotated[int | None, About("Cross-validate with this many folds; the paper used 10.", int)]
+    search: Annotated[str | None, About("grid (the default) tries every beta; bayesian tries some between the ends.")]
+    trials: Annotated[int | None, About("How many values a Bayesian search tries; 8 by default.", int)]
+
+
+class ReproduceOptions(RunningOptions, total=False):
+    seeds: Annotated[int | None, About("By default the paper's: 10 for Liu, and 1 for Pedamonti.", int)]
+    fraction: Annotated[float | None, About("The share of each run's steps to train, up to 1.", float)]
+    networks: Annotated[str | Iterable[str] | None, About("Only these of the paper's networks.")]
+    activations: Annotated[str | Iterable[str] | None, About("Only these of the paper's activations.")]
+    learning_rates: Annotated[str | Iterable[float] | None, About("Only these of the paper's rates.")]
+    dataset: Annotated[Any, About("Other data in place of the paper's.")]
+
+
+Seeds = int | Literal["auto"]
+
+
+def declared(options: type) -> dict[str, tuple[Any, About]]:
+    """Each option's type and description."""
+    return {name: typing.get_args(hint)[:2] for name, hint in options.__annotations__.items()}
+
+
+def stated(given: Mapping[str, Any], options: type) -> dict[str, Any]:
+    """The options that were given a value."""
+    for name in given.keys() - options.__annotations__.keys():
         try:
-            item = float(item) if isinstance(item, str) else item
-        except ValueError:
-            raise InputError(f"{name} must be numbers with commas between them. Received: {name}={value!r}") from None
-        # Sums such as 0.6 + 0.05 * 2 must name the same run as 0.7.
-        return float(f"{positive_number(name, item):.12g}")
-
-    return as_list(name, value, parse)
+            hint = one_of("option", name, options.__annotations__)
+        except ValueError as error:
+            raise TypeError(f"Unexpected option {name!r}. {error}") from None
+        raise TypeError(f"Unexpected option {name!r}. Did you mean {hint!r}?")
+    return {name: value for name, value in given.items() if value is not None}
 
 
-def parse_betas(betas: Any) -> list[float]:
-    """From numbers, or from "first:last:step" with the last included."""
-    if not isinstance(betas, str) or ":" not in betas:
-        values = as_numbers("betas", betas)
-    elif betas.count(":") != 2:
-        raise InputError(f"Write a range of betas as first:last:step, such as {PAPER_BETAS}. Received: betas={betas!r}")
-    else:
-        first, last, step = (as_numbers("betas", [part])[0] for part in betas.split(":"))
-        if last < first:
-            raise InputError(f"A range of betas must rise. Received: betas={betas!r}")
-        count = math.floor(min((last - first) / step, MOST_BETAS) + 1e-9) + 1
-        values = as_numbers("betas", [first + number * step for number in range(count)])
-    if len(values) > MOST_BETAS:
-        raise InputError(f"A search may have up to {MOST_BETAS:,} values of beta.")
-    return sorted(values)
+def spells_out(options: type) -> Callable[[_Function], _Function]:
+    """Makes `help` list what a function's `**options` stand for. Editors read that from its annotation."""
 
+    def decorate(function: _Function) -> _Function:
+        signature, lines = inspect.signature(function), []
+        parameters = list(signature.parameters.values())[:-1]
+        for name, (kind, about) in reversed(declared(options).items()):
+            parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind))
+            lines.append(
+                textwrap.fill(f"{name}: {about.text}", 112, initial_indent=" " * 8, subsequent_indent=" " * 12)
+            )
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__doc__ = (function.__doc__ or "").replace("        **options\n", "\n".join([*lines, ""]))
+        return function
 
-def as_seeds(seeds: Any) -> range:
-    return range(whole_number("seeds", seeds, high=MOST_SEEDS))
-
-
-class Running:
-    """The checked `RunningOptions`."""
-
-    def __init__(self, options: Mapping[str, Any], known: Any = RunningOptions):
-        for name in options.keys() - known.__annotations__.keys():
-            raise TypeError(f"Unexpected option {name!r}. The options are: {', '.join(known.__annotations__)}")
-        self.options = {name: value for name, value in options.items() if value is not None}
-        self.hardware = Hardware(**{item.name: self.options.get(item.name) for item in fields(Hardware)})
-        self.precision = one_of("precision", self.options.get("precision", "float32"), PRECISIONS)
-        self.dry_run, self.verbose = bool(self.options.get("dry_run")), bool(self.options.get("verbose", True))
-
-    def load(self, dataset: Any, image_size: Any = None) -> Material:
-        size = self.options.get("image_size", image_size)
-        return Material(load_dataset(dataset, self.options.get("archive_dir"), image_size=size))
-
-    def folder(self, *name: str) -> Path:
-        if "out" in self.options:
-            return Path(self.options["out"]).expanduser()
-        return Path("runs") / re.sub(r"[^\w-]+", "_", "-".join(name))
-
-
-class Setup(Running):
-    """The checked `TrainingOptions`, with the network and the data loaded. There is a network for each `positions`."""
-
-    def __init__(self, network: Any, dataset: Any, options: Mapping[str, Any], several_positions: bool = False):
-        super().__init__(options, TrainingOptions)
-        given = self.options
-        if "steps" in given and "epochs" in given:
-            raise InputError("steps and epochs conflict: give one of them.")
-        self._steps = whole_number("steps", given["steps"]) if "steps" in given else None
-        self._epochs = whole_number("epochs", given.get("epochs", _DEFAULT_EPOCHS), high=1_000_000)
-        self._batch_size = whole_number("batch_size", given.get("batch_size", _DEFAULT_BATCH_SIZE))
-        self._optimizer = one_of("optimizer", given.get("optimizer", "adam"), OPTIMIZERS)
-        rate = positive_number("learning_rate", given["learning_rate"]) if "learning_rate" in given else None
-
-        choices = {name: given.get(name) for name in _NETWORK_OPTIONS}
-        positions = as_list("positions", given["positions"] or "none", str) if "positions" in given else [None]
-        if len(positions) > 1 and not several_positions:
-            raise InputError(f"Only compare takes several positions. Received: positions={given['positions']!r}")
-        self.networks = list(
-            dict.fromkeys(resolve_network(network, **{**choices, "positions": each}) for each in positions)
-        )
-        self.network = self.networks[0]
-        self.learning_rate = rate or OPTIMIZERS[self._optimizer].learning_rate or self.network.learning_rate
-        wanted = self.network.input_shape if isinstance(self.network, UserNetwork) else ()
-        self.material = self.load(dataset, size_for_model(dataset, wanted))
-        self.title = f"{self.network.name} on {self.material.dataset.name}"
-
-    def default_folder(self, kind: str) -> Path:
-        return self.folder(kind, self.network.name, self.material.dataset.name)
-
-    def planned(
-        self,
-        activation: Activation,
-        seed: int,
-        learning_rate: float | None = None,
-        network: Network | None = None,
-        folds: int = HOLDOUT,
-        fold: int = 0,
-    ) -> PlannedRun:
-        network = network or self.network
-        # Folds differ in size by an example, which mustn't change their length.
-        per_epoch = math.ceil(self.material.split_sizes(folds, 0)[0] / self._batch_size)
-        spec = RunSpec(
-            network=network,
-            data=self.material.dataset.fingerprint,
-            activation=activation,
-            seed=seed,
-            steps=self._steps or self._epochs * per_epoch,
-            batch_size=self._batch_size,
-            learning_rate=learning_rate or self.learning_rate,
-            optimizer=self._optimizer,
-            precision=self.precision,
-            folds=folds,
-            fold=fold,
-        )
-        place = f" at {getattr(network, 'positions', '')}" if len(self.networks) > 1 else ""
-        run = PlannedRun(spec, self.material, {"variant": activation.label + place})
-        run.size  # noqa: B018 - A network that doesn't fit the data fails here, before anything is written.
-        return run
-
-    def notes(self, folds: int = HOLDOUT) -> list[str]:
-        """What is done to the data and the model."""
-        dataset = self.material.dataset
-        training, validation = self.material.split_sizes(folds, 0)
-        how = (
-            f"one of {folds} stratified folds"
-            if folds > HOLDOUT
-            else "the source's own split"
-            if dataset.validation_size
-            else "a stratified tenth"
-        )
-        sizes = f"{training:,} examples train, {validation:,} validate ({how}) and {len(dataset.y_test):,} test."
-        replaced = (
-            [self.network.sites.describe("Each activation replaces")] if isinstance(self.network, UserNetwork) else []
-        )
-        return [*dataset.notes, f"{sizes} {self.material.feed(self.network).note}", *replaced]
-
-    def details(self) -> dict[str, Any]:
-        return {"classes": list(self.material.dataset.classes)}
+    return decorate

@@ -1,14 +1,10 @@
 """What a study intends to run."""
 
-import os
-import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
 from nlrelu_tf.tasks.scale import Scale
 
-# These say where a study runs, and not what it finds.
-_NOT_IN_COMMAND = ("verbose", "dry_run", "executor", "scheduler")
 _SETTINGS = ("network", "dataset", "positions", "hidden_layers", "initializer", "loss", "learning_rate", "fold", "seed")
 
 
@@ -43,30 +39,3 @@ class Plan:
 def varied_settings(rows: list[dict[str, Any]]) -> list[str]:
     """The columns that, with the activation, tell these runs apart."""
     return [name for name in _SETTINGS if len({row[name] for row in rows}) > 1]
-
-
-def repeat_command(verb: str, function: str, options: dict[str, Any], *words: str) -> str:
-    """The shell command with these options, or a Python call if one of them is a live object."""
-    options = {name: value for name, value in options.items() if value is not None and name not in _NOT_IN_COMMAND}
-
-    def as_text(value: Any) -> str | None:
-        if isinstance(value, list | tuple | range):
-            parts = [as_text(item) for item in value]
-            return None if None in parts else ",".join(map(str, parts))
-        return str(value) if isinstance(value, str | int | float | os.PathLike) else None
-
-    def as_python(value: Any) -> str:
-        if isinstance(value, list | tuple | range):
-            return f"[{', '.join(map(as_python, value))}]"
-        if as_text(value) is not None:
-            return repr(value if isinstance(value, str | int | float) else os.fspath(value))
-        return getattr(value, "__name__", None) or f"<{type(value).__name__}>"
-
-    texts = {name: as_text(value) for name, value in options.items()}
-    if None not in texts.values():
-        flags = (word for name, text in texts.items() for word in (f"--{name.replace('_', '-')}", str(text)))
-        return shlex.join(["nlrelu", verb, *words, *flags])
-    arguments = [as_python(words[0]), as_python(words[1:])] if words else []
-    return (
-        f"nl.{function}({', '.join([*arguments, *(f'{name}={as_python(value)}' for name, value in options.items())])})"
-    )

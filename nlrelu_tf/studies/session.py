@@ -11,10 +11,10 @@ from nlrelu_tf.execution.dispatch import Dispatcher, dispatching
 from nlrelu_tf.execution.hardware import Hardware
 from nlrelu_tf.execution.planned import PlannedRun, distinct
 from nlrelu_tf.execution.progress import Reporter, duration
+from nlrelu_tf.studies.estimate import is_done, is_long, measure_cost, work_left, work_saved
 from nlrelu_tf.studies.plan import Plan, varied_settings
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.checkpoints import load_arrays, save_arrays
-from nlrelu_tf.training.loop import steps_saved
 from nlrelu_tf.training.result import RunResult
 
 MOST_RUNS = 100_000
@@ -28,28 +28,46 @@ def require_few_enough(runs: int) -> None:
 class Session:
     """One command's hold on a study's folder and workers."""
 
-    def __init__(self, store: Store, plan: Plan, dispatcher: Dispatcher, reporter: Reporter):
-        self.store, self._plan, self._dispatcher, self._reporter = store, plan, dispatcher, reporter
+    def __init__(self, store: Store, plan: Plan, dispatcher: Dispatcher, hardware: Hardware, verbose: bool):
+        self.store, self._plan, self._dispatcher, self._hardware = store, plan, dispatcher, hardware
+        self._verbose, self._reporter = verbose, Reporter(verbose)
+        self._kept_weights: set[str] = set()
 
-    def run(self, runs: Sequence[PlannedRun], keep_weights: bool = False) -> None:
+    def announce_cost(self, runs: Sequence[PlannedRun]) -> None:
+        """Says how long these runs will take, if that is long. The workers keep what they compile for it."""
+        if self._verbose and is_long(left := work_left(self.store, runs)):
+            self._reporter.say(measure_cost(self._dispatcher, self._hardware, self.store, left).sentence)
+
+    def say(self, text: str) -> None:
+        self._reporter.say(text)
+
+    def run(self, runs: Sequence[PlannedRun], keep_weights: bool = False, purpose: str = "") -> None:
         """Adds runs to the plan, and trains those that have no usable record."""
         unique = distinct(runs)
-        missing = [run for run in unique if not self._is_done(run.spec.key, keep_weights)]
+        missing = [
+            run for run in unique if not self._is_done(run.spec.key, keep_weights and self._plan.kind == "train")
+        ]
         # Opening the pool refuses a study that can't run here, before anything in the folder changes.
         workers = f" on {self._dispatcher.pool.description}" if missing else ""
-        is_first = not self._plan.rows
         self._plan = replace(self._plan, rows=[*self._plan.rows, *(run.row() for run in runs)])
-        if is_first and (aside := self.store.set_aside_if_superseded(self._plan)):
+        if aside := self.store.set_aside_if_superseded(self._plan):
             self._reporter.say(f"This folder's previous study had other runs. It is kept in {aside}.")
         self.store.write_plan(self._plan)
         for path in self.store.damaged.values():
             self._reporter.say(f"{path} is damaged; that run will be trained again.", important=True)
         if unique:
-            self._reporter.say(
-                f"{len(unique)} run(s): {len(unique) - len(missing)} already stored, {len(missing)} to train{workers}."
-            )
+            counts = f"{len(unique) - len(missing)} already stored, {len(missing)} to train{workers}"
+            self._reporter.say(f"{len(unique)} run(s){purpose}: {counts}.")
         if missing:
             self._train(missing, keep_weights)
+
+    def keep_weights_of(self, winner: PlannedRun) -> None:
+        """Trains a run again if its weights weren't kept, and drops those that this command kept of others."""
+        if not self._is_done(winner.spec.key, with_weights=True):
+            self._reporter.say("The best run's weights weren't kept, so it is trained again.")
+            self._train([winner], keep_weights=True)
+        for key in self._kept_weights - {winner.spec.key}:
+            self.store.weights_path(key).unlink(missing_ok=True)
 
     def _is_done(self, key: str, with_weights: bool) -> bool:
         return is_done(self.store, key) and (not with_weights or load_arrays(self.store.weights_path(key)) is not None)
@@ -68,22 +86,13 @@ class Session:
         try:
             for run, result, reply in ended:
                 if reply.weights is not None:
-                    save_arrays(self.store.weights_path(run.spec.key), reply.weights)
+                    save_arrays(self.store.weights_path(run.spec.key), {"weights": reply.weights})
+                    self._kept_weights.add(run.spec.key)
                 self.store.write_result(run.row(), result)
                 finished, done = finished + 1, done + run.work - saved[run]
                 self._reporter.run_ended(f"[{finished}/{len(runs)}] {_describe(run.row(), varied, result)}")
         finally:
             self._reporter.stop()
-
-
-def is_done(store: Store, key: str) -> bool:
-    result = store.read_result(key)
-    return result is not None and result.status != "error"
-
-
-def work_saved(store: Store, run: PlannedRun) -> float:
-    """The part of an unfinished run's work that its checkpoint holds."""
-    return run.step_work * steps_saved(store.checkpoint_path(run.spec.key), run.batch_size)
 
 
 def _describe(row: dict[str, Any], varied: list[str], result: RunResult) -> str:
@@ -98,13 +107,14 @@ def open_session(
     folder: Path, plan: Plan, runs: Sequence[PlannedRun], hardware: Hardware, verbose: bool, at_once: int | None = None
 ) -> Iterator[Session]:
     """`runs` stand for the whole study, of which `at_once` (by default all) could train at the same time."""
-    reporter, store = Reporter(verbose), Store(folder)
+    store = Store(folder)
     at_once = at_once or len(distinct(runs))
     try:
         with store.locked(), dispatching(hardware, runs, at_once) as dispatcher:
+            session = Session(store, plan, dispatcher, hardware, verbose)
             for note in plan.notes:
-                reporter.say(note)
-            yield Session(store, plan, dispatcher, reporter)
+                session.say(note)
+            yield session
     except OSError as error:
         raise InputError(
             f"Can't write to {folder}: {error.strerror or error}. Runs that were stored are whole, "

@@ -3,135 +3,132 @@
 import itertools
 import tempfile
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Unpack
-
-import keras_tuner
+from typing import Any, Literal, Unpack, overload
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.analysis.scores import per_seed
 from nlrelu_tf.data.dataset import HOLDOUT
 from nlrelu_tf.errors import InputError, one_of, whole_number
-from nlrelu_tf.execution.planned import PlannedRun
 from nlrelu_tf.studies.beta_study import BetaStudy
-from nlrelu_tf.studies.estimate import DryRun, plan_only
-from nlrelu_tf.studies.options import MOST_BETAS, PAPER_BETAS, Setup, TrainingOptions, as_seeds, parse_betas
-from nlrelu_tf.studies.plan import Plan, repeat_command
-from nlrelu_tf.studies.session import open_session, require_few_enough
+from nlrelu_tf.studies.command import repeat_command
+from nlrelu_tf.studies.driver import Contender, Driver
+from nlrelu_tf.studies.estimate import DryRun
+from nlrelu_tf.studies.options import PAPER_BETAS, Seeds, TuneOptions, spells_out, stated
+from nlrelu_tf.studies.parsing import MOST_BETAS, parse_betas
+from nlrelu_tf.studies.plan import Plan
+from nlrelu_tf.studies.setup import Setup, seed_counts
+from nlrelu_tf.tasks.scale import Scale
 
 _MOST_FOLDS = 100
 _DEFAULT_TRIALS, _RANDOM_TRIALS = 8, 3
-_OBJECTIVE = "val_accuracy"
 _Score = Callable[[list[float]], list[float]]
 
 
+# fmt: off
+@overload
+def tune_beta(network: Any = ..., dataset: Any = ..., seeds: Seeds = ..., *,
+              dry_run: Literal[False] = ..., **options: Unpack[TuneOptions]) -> BetaStudy: ...
+@overload
+def tune_beta(network: Any = ..., dataset: Any = ..., seeds: Seeds = ..., *,
+              dry_run: Literal[True], **options: Unpack[TuneOptions]) -> DryRun: ...
+@overload
+def tune_beta(network: Any = ..., dataset: Any = ..., seeds: Seeds = ..., *,
+              dry_run: bool, **options: Unpack[TuneOptions]) -> BetaStudy | DryRun: ...
+# fmt: on
+@spells_out(TuneOptions)
 def tune_beta(
     network: Any = "mlp",
     dataset: Any = "digits",
-    seeds: int = 3,
+    seeds: Seeds = 3,
     *,
-    betas: Any = PAPER_BETAS,
-    folds: int | None = None,
-    search: str = "grid",
-    trials: int | None = None,
-    **options: Unpack[TrainingOptions],
+    dry_run: bool = False,
+    **options: Unpack[TuneOptions],
 ) -> BetaStudy | DryRun:
-    """Chooses NLReLU's β on validation data, then compares the winner with ReLU on the test split.
+    """Chooses NLReLU's β on validation data, then compares the winner with the baseline on the test split.
 
     Args:
-        network, dataset, seeds, **options: As in `compare`.
-        betas: Numbers, or `"first:last:step"`.
-        folds: Cross-validates with this many folds, in place of one validation split.
-        search: `"grid"` tries every β. `"bayesian"` tries `trials` values (8 by default) between the extremes.
+        network, dataset, seeds, dry_run: As in `compare`.
+        **options
 
     Returns:
-        The study, with `best_beta` and `beta_range`. With `dry_run=True`, a `DryRun`.
+        The study, with `best_beta` and `beta_range`. With `dry_run`, a `DryRun`.
     """
-    given = {"network": network, "dataset": dataset, "seeds": seeds, "betas": betas, "folds": folds, "search": search}
-    command = repeat_command("tune", "tune_beta", {**given, "trials": trials, **options})
-    values, numbers, search = parse_betas(betas), as_seeds(seeds), one_of("search", search, ("grid", "bayesian"))
-    splits = HOLDOUT if folds is None else whole_number("folds", folds, low=2, high=_MOST_FOLDS)
-    if search == "grid" and trials is not None:
-        raise InputError("trials applies only to search='bayesian'; a grid tries every beta.")
-    if search == "bayesian" and len(values) < 2:
-        raise InputError("A Bayesian search needs a range: give at least two betas.")
-    count = (
-        len(values)
-        if search == "grid"
-        else whole_number("trials", _DEFAULT_TRIALS if trials is None else trials, high=MOST_BETAS)
-    )
-    require_few_enough((count + 1) * len(numbers) * splits)
-    setup = Setup(network, dataset, options)
+    given = stated(options, TuneOptions)
+    command = repeat_command("tune", "tune_beta", {"network": network, "dataset": dataset, "seeds": seeds, **given})
+    values, counts = parse_betas(given.get("betas", PAPER_BETAS)), seed_counts(seeds, given.get("max_seeds"))
+    folds = whole_number("folds", given["folds"], low=2, high=_MOST_FOLDS) if "folds" in given else HOLDOUT
+    trials = _read_trials(given, values)
+    setup = Setup("tune", network, dataset, given, folds)
+    baseline = setup.activation(given.get("baseline", "original"))
+    if baseline.name == "nlrelu":
+        raise InputError("tune sets NLReLU against another activation. Name one with baseline, such as 'relu'.")
+    # β is also the slope at 0, so at a poor rate it would be chosen for making up for that.
+    middle = Activation.parse("nlrelu", values[len(values) // 2])
 
-    def runs_of(*activations: Activation) -> list[PlannedRun]:
-        return [
-            setup.planned(each, seed, folds=splits, fold=fold)
-            for each in activations
-            for seed in numbers
-            for fold in range(splits)
-        ]
+    def contenders(betas: list[float]) -> list[Contender]:
+        activations = [Activation.parse("nlrelu", beta) for beta in betas]
+        return [Contender(setup.design, each, each.label, middle) for each in activations]
 
-    folder, baseline = setup.default_folder("tune"), runs_of(Activation("relu"))
-    plan = Plan("tune", f"The best β for {setup.title}", command, setup.notes(splits), setup.details())
-    if setup.dry_run:
-        if search == "bayesian":
-            values = [round(values[0] + (values[-1] - values[0]) * number / count, 3) for number in range(count)]
-            plan.notes.append("A Bayesian search chooses its values as it goes; those listed stand in for them.")
-        return plan_only(
-            folder, baseline + runs_of(*(Activation("nlrelu", beta) for beta in values)), setup.hardware, plan.notes
-        )
+    notes = setup.notes([baseline])
+    if trials and dry_run:
+        notes.append("A Bayesian search chooses its values as it goes; those listed stand in for them.")
+    plan = Plan("tune", f"The best β for {setup.title}", command, notes, {"baseline": baseline.label})
+    stand_ins = [round(values[0] + (values[-1] - values[0]) * number / trials, 3) for number in range(trials)]
+    rival = Contender(setup.design, baseline, baseline.label, baseline)
+    driver = Driver(setup, plan, [rival, *contenders(stand_ins or values)], counts)
+    if dry_run:
+        return driver.dry_run()
+    scale = setup.design.recipe.judged.scale
 
-    at_once = len(baseline) * (count + 1 if search == "grid" else 1)
-    with open_session(folder, plan, baseline, setup.hardware, setup.verbose, at_once) as session:
+    def choose(train: Callable[[list[Contender]], None]) -> None:
         tried: set[float] = set()
+        means: dict[float, float] = {}
 
-        def train(trial_betas: list[float]) -> None:
-            if new := [beta for beta in dict.fromkeys(trial_betas) if beta not in tried]:
-                session.run(([] if tried else baseline) + runs_of(*(Activation("nlrelu", beta) for beta in new)))
+        def score(betas: list[float]) -> list[float]:
+            if new := [beta for beta in dict.fromkeys(betas) if beta not in tried]:
+                train(([] if tried else [rival]) + contenders(new))
                 tried.update(new)
-
-        def score(trial_betas: list[float]) -> list[float]:
-            train(trial_betas)
-            means = per_seed(BetaStudy(folder).runs, "beta", _OBJECTIVE).mean()
+                means.update(BetaStudy(setup.default_folder).validation_scores())
             # A NaN would count as a failed trial, and three of those end keras-tuner's search.
-            return means.reindex(trial_betas).fillna(0.0).tolist()
+            worst = (min if scale.higher_is_better else max)(means.values(), default=0.0)
+            return [means.get(beta, worst) for beta in betas]
 
-        if search == "grid":
-            train(_grid_trials(values))
-        else:
-            _search_bayesian(values, count, score)
-        study = BetaStudy(folder)
-        study.report()
-    return study
+        if not trials:
+            # The grid oracle opens only two trials at a time, which would leave most workers idle.
+            score(values)
+        _drive(_oracle(values, trials, scale), _RANDOM_TRIALS if trials else 1, score, is_continuous=bool(trials))
+
+    return driver.carry_out(BetaStudy, choose)
 
 
-def _grid_trials(values: list[float]) -> list[float]:
+def _read_trials(options: dict[str, Any], values: list[float]) -> int:
+    """How many values a Bayesian search tries, or 0 for a grid."""
+    if one_of("search", options.get("search", "grid"), ("grid", "bayesian")) == "grid":
+        if "trials" in options:
+            raise InputError("trials applies only to search='bayesian'; a grid tries every beta.")
+        return 0
+    if len(values) < 2:
+        raise InputError("A Bayesian search needs a range: give at least two betas.")
+    return whole_number("trials", options.get("trials", _DEFAULT_TRIALS), high=MOST_BETAS)
+
+
+def _oracle(values: list[float], trials: int, scale: Scale) -> Any:
+    # It is slow to import, and only this kind of study needs it.
+    import keras_tuner
+
     space = keras_tuner.HyperParameters()
+    objective = keras_tuner.Objective(f"val_{scale.name}", "max" if scale.higher_is_better else "min")
+    if trials:
+        space.Float("beta", values[0], values[-1])
+        return keras_tuner.oracles.BayesianOptimizationOracle(
+            objective, trials, num_initial_points=_RANDOM_TRIALS, seed=1, hyperparameters=space
+        )
     # hp.Float with a step would lose the last value to rounding.
     space.Choice("beta", values)
-    # This oracle opens only two trials at a time, and never reads a score. So take its whole list first, and then
-    # every worker has something to do.
-    listed: list[float] = []
-
-    def note(betas: list[float]) -> list[float]:
-        listed.extend(betas)
-        return [0.0] * len(betas)
-
-    _drive(partial(keras_tuner.oracles.GridSearchOracle, hyperparameters=space), 1, note)
-    return listed
+    return keras_tuner.oracles.GridSearchOracle(objective, seed=1, hyperparameters=space)
 
 
-def _search_bayesian(values: list[float], trials: int, score: _Score) -> None:
-    space = keras_tuner.HyperParameters()
-    space.Float("beta", values[0], values[-1])
-    settings = {"hyperparameters": space, "max_trials": trials, "num_initial_points": _RANDOM_TRIALS}
-    oracle = partial(keras_tuner.oracles.BayesianOptimizationOracle, **settings)
-    _drive(oracle, _RANDOM_TRIALS, lambda betas: score([float(f"{beta:.3g}") for beta in betas]))
-
-
-def _drive(make_oracle: Callable[..., keras_tuner.Oracle], at_first: int, score: _Score) -> None:
+def _drive(oracle: Any, at_first: int, score: _Score, is_continuous: bool) -> None:
     """Runs a fresh oracle to its end. After a restart it asks for the same trials, and the store answers at once."""
-    oracle = make_oracle(objective=keras_tuner.Objective(_OBJECTIVE, "max"), seed=1)
     oracle.verbose = 0
     with tempfile.TemporaryDirectory() as folder:
         oracle._set_project_dir(folder, "beta")
@@ -141,8 +138,9 @@ def _drive(make_oracle: Callable[..., keras_tuner.Oracle], at_first: int, score:
             trials = [trial for trial in offered if trial.status == "RUNNING"]
             if not trials:
                 return
-            scores = score([float(trial.hyperparameters["beta"]) for trial in trials])
+            betas = [float(trial.hyperparameters["beta"]) for trial in trials]
+            scores = score([float(f"{beta:.3g}") for beta in betas] if is_continuous else betas)
             for trial, value in zip(trials, scores, strict=True):
-                oracle.update_trial(trial.trial_id, {_OBJECTIVE: value})
+                oracle.update_trial(trial.trial_id, {oracle.objective.name: value})
                 trial.status = "COMPLETED"
                 oracle.end_trial(trial)

@@ -4,60 +4,40 @@ import contextlib
 import itertools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from nlrelu_tf.training.checkpoints import load_arrays, load_facts, save_arrays
+from nlrelu_tf.training.batches import Batches
+from nlrelu_tf.training.checkpoints import Lists, load_arrays, load_facts, save_arrays
+from nlrelu_tf.training.evaluation import Evaluator, Tally
 from nlrelu_tf.training.result import RunResult
-from nlrelu_tf.training.spec import CURVE_COLUMNS, METRICS, RunSpec
-from nlrelu_tf.training.step import Progress
+from nlrelu_tf.training.spec import RunSpec
+from nlrelu_tf.training.stopping import Checks, Watch
 from nlrelu_tf.training.trainer import Trainer
 
 CHECKPOINT_SECONDS = 60.0
 _CALL_SECONDS = 1.0
-_FEWEST_CURVE_POINTS, _MOST_CURVE_POINTS = 10, 50
-# A curve validates on one example for every five trained on, which adds under a tenth to a run.
-_TRAINED_PER_VALIDATED = 5
-_FEWEST_VALIDATED = 200
-
-# By name: inputs, labels, and the indices of the split's examples in them.
-_Splits = dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
-
-
-class Batches:
-    """A run's batches. Their order depends on the seed and the epoch alone."""
-
-    def __init__(self, indices: np.ndarray, batch_size: int, seed: int):
-        self._indices, self._seed = indices, seed
-        self.size = min(batch_size, len(indices))
-        self.per_epoch = math.ceil(len(indices) / self.size)
-        self._epoch, self._order = -1, indices
-
-    def at(self, step: int) -> tuple[np.ndarray, int]:
-        """The epoch's batches that have the size of this step's, as rows, and this step's row."""
-        epoch, row = divmod(step, self.per_epoch)
-        if epoch != self._epoch:
-            self._epoch, self._order = epoch, np.random.default_rng([self._seed, epoch]).permutation(self._indices)
-        full = len(self._order) // self.size
-        if row < full:
-            return self._order[: full * self.size].reshape(full, self.size), row
-        return self._order[None, full * self.size :], 0
 
 
 @dataclass
 class _Position:
-    """The part of a run's state that lives in Python. `totals` sums each metric over the examples `evaluated`."""
+    """The part of a run's state that JSON can hold. `stage` is `training`, `scoring` or `diverged`."""
 
-    progress: Progress
+    stage: str = "training"
     step: int = 0
-    examples_since_point: int = 0
-    seconds: float = 0.0
-    curve: list[list[float]] = field(default_factory=list)
     evaluated: int = 0
-    totals: dict[str, float] = field(default_factory=lambda: dict.fromkeys(METRICS, 0.0))
+    seconds: float = 0.0
+    curve: list[dict[str, float]] = field(default_factory=list)
+    watch: Watch = field(default_factory=Watch)
+
+    @classmethod
+    def of(cls, facts: dict[str, Any]) -> "_Position":
+        return cls(**{**facts, "watch": Watch(**facts["watch"])})
 
     def steps_done(self, batch_size: int) -> float:
         return self.step + steps_worth(self.evaluated, batch_size)
@@ -71,7 +51,7 @@ def steps_worth(evaluated: int, batch_size: int) -> float:
 def steps_saved(checkpoint: Path, batch_size: int) -> float:
     """How far a checkpoint has come, as `train_run` counts progress."""
     facts = load_facts(checkpoint)
-    return 0.0 if facts is None else _Position(**facts).steps_done(batch_size)
+    return 0.0 if facts is None else _Position.of(facts).steps_done(batch_size)
 
 
 def train_run(
@@ -81,117 +61,151 @@ def train_run(
     on_progress: Callable[[float], object] = lambda steps: None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> RunResult:
-    """Trains and evaluates one run, from `checkpoint` if it holds one. An interruption doesn't change the result.
+    """Trains and scores one run, from `checkpoint` if it holds one. An interruption doesn't change the result.
 
-    `on_progress` gets the steps trained, plus the `steps_worth` of the final evaluation so far.
+    `on_progress` gets the steps trained, plus the `steps_worth` of the final evaluation so far. The trainer is left
+    with the weights that were scored.
     """
     began = time.perf_counter()
-    data = trainer.dataset
-    training, validation = data.partition(spec.folds, spec.fold)
-    splits = {
-        "train": (data.x, data.y, training),
-        "val": (data.x, data.y, validation),
-        "test": (data.x_test, data.y_test, np.arange(len(data.y_test))),
-    }
-    batches = Batches(training, spec.batch_size, spec.seed)
-    trainer.start(spec, batches.at(0)[0])
-    position = _resume(trainer, checkpoint) or _Position(Progress(seed=spec.seed))
-    began -= position.seconds
-
-    paces: list[tuple[float, int]] = []
+    run = _Run(trainer, spec)
+    if checkpoint and (saved := load_arrays(checkpoint)):
+        run.resume(*saved)
+    began -= run.position.seconds
     saved_at = time.perf_counter()
-    for _ in itertools.chain(
-        _train(trainer, batches, validation, position, paces), _evaluate(trainer, splits, position)
-    ):
-        on_progress(position.steps_done(batches.size))
-        position.seconds = time.perf_counter() - began
+    for _ in itertools.chain(run.train(), run.evaluate()):
+        on_progress(run.position.steps_done(run.batches.size))
+        run.position.seconds = time.perf_counter() - began
         if checkpoint and time.perf_counter() - saved_at >= checkpoint_seconds:
             # A run that can't be checkpointed is still worth finishing.
             with contextlib.suppress(OSError):
-                save_arrays(checkpoint, [variable.numpy() for variable in trainer.variables], asdict(position))
+                save_arrays(checkpoint, run.arrays(), asdict(run.position))
             saved_at = time.perf_counter()
-
-    status, metrics = _judge(position, splits, data.num_classes)
-    facts = {"steps_trained": position.step, "seconds": time.perf_counter() - began}
-    if paces:
-        seconds, steps = zip(*paces, strict=True)
-        facts["step_seconds"] = float(np.quantile(seconds, 0.5, weights=steps, method="inverted_cdf"))
-    curve = {name: [point[index] for point in position.curve] for index, name in enumerate(CURVE_COLUMNS)}
-    return RunResult(status, {**metrics, **facts}, curve)
+    return run.result(began)
 
 
-def _resume(trainer: Trainer, checkpoint: Path | None) -> _Position | None:
-    saved = load_arrays(checkpoint) if checkpoint else None
-    # Another kind of device lays out the optimiser's state differently.
-    if saved is None or [array.shape for array in saved[0]] != [tuple(v.shape) for v in trainer.variables]:
-        return None
-    for variable, array in zip(trainer.variables, saved[0], strict=True):
-        variable.assign(array)
-    return _Position(**{**saved[1], "progress": Progress(*saved[1]["progress"])})
+class _Run:
+    def __init__(self, trainer: Trainer, spec: RunSpec):
+        self._trainer, self._spec, self._recipe = trainer, spec, spec.recipe
+        trainer.start(spec)
+        self._splits = {name: split for name, split in trainer.splits.items() if len(split)}
+        self.batches = Batches(self._splits["train"].indices, spec.recipe.batch_size, spec.seed)
+        self._checks = Checks(spec.recipe.steps, self.batches.per_epoch, spec.recipe.until_flat)
+        self.position = _Position()
+        self._best_weights: list[np.ndarray] = []
+        self._tallies: dict[str, Tally] = {name: defaultdict(list) for name in self._splits}
+        # Each call's seconds a step, with its steps; and each evaluated batch's seconds an example.
+        self._paces: list[tuple[float, int]] = []
+        self._latencies: list[float] = []
 
+    def arrays(self) -> Lists:
+        tallies = {f"{split}:{name}": rows for split, tally in self._tallies.items() for name, rows in tally.items()}
+        return {"state": self._trainer.state.read(), "best": self._best_weights, **tallies}
 
-def _train(
-    trainer: Trainer, batches: Batches, validation: np.ndarray, position: _Position, paces: list[tuple[float, int]]
-) -> Iterator[None]:
-    """Advances `position` by about a second at a time, and notes each call's seconds a step and steps in `paces`."""
-    steps, data = trainer.spec.steps, trainer.dataset
-    count = min(max(steps // batches.per_epoch, _FEWEST_CURVE_POINTS), _MOST_CURVE_POINTS, steps)
-    points = [steps * number // count for number in range(1, count + 1)]
-    sample_size = max(_FEWEST_VALIDATED, points[0] * batches.size // _TRAINED_PER_VALIDATED)
-    sample = np.sort(np.random.default_rng(0).permutation(validation)[:sample_size])
+    def resume(self, arrays: Lists, facts: dict[str, Any]) -> None:
+        if self._trainer.state.write(arrays.pop("state")):
+            self.position, self._best_weights = _Position.of(facts), arrays.pop("best")
+            for key, rows in arrays.items():
+                split, _, name = key.partition(":")
+                self._tallies[split][name] = rows
 
-    steps_per_call = 1
-    while position.step < steps and math.isfinite(position.progress.loss_sum):
-        rows, row = batches.at(position.step)
-        point = points[len(position.curve)]
-        called_at = time.perf_counter()
-        stop = min(len(rows), row + steps_per_call, row + point - position.step)
-        reached, position.progress = trainer.train(rows, row, stop, position.progress)
-        paces.append(((time.perf_counter() - called_at) / (reached - row), reached - row))
-        steps_per_call = max(1, int(_CALL_SECONDS / paces[-1][0]))
-        position.step += reached - row
-        position.examples_since_point += (reached - row) * rows.shape[1]
-        if position.step == point:
-            running = [total / position.examples_since_point for total in position.progress[:2]]
-            validated = [_mean(total, sample) for total in trainer.evaluate(data.x, data.y, sample)]
-            position.curve.append([point, point / batches.per_epoch, *running, *validated])
-            if math.isfinite(position.progress.loss_sum):
-                position.progress = position.progress._replace(loss_sum=0.0, correct=0)
-                position.examples_since_point = 0
-        yield
+    def train(self) -> Iterator[None]:
+        """Advances by about a second at a time."""
+        position, steps_per_call = self.position, 1
+        while position.stage == "training":
+            check = self._checks.at(len(position.curve))
+            rows = self.batches.starting_at(position.step)[: min(steps_per_call, check - position.step)]
+            called_at = time.perf_counter()
+            taken, loss = self._trainer.train(rows)
+            self._paces.append(((time.perf_counter() - called_at) / taken, taken))
+            steps_per_call = max(1, int(_CALL_SECONDS / self._paces[-1][0]))
+            position.step += taken
+            if not math.isfinite(loss):
+                position.stage = "diverged"
+            elif position.step == check:
+                self._validate(loss)
+                is_flat = self._recipe.until_flat and position.watch.is_flat(position.step, self._checks)
+                if is_flat or position.step == self._recipe.steps:
+                    self._take_weights_to_score()
+            yield
 
+    def _validate(self, training_loss: float) -> None:
+        step, learner, scale = self.position.step, self._trainer.learner, self._recipe.judged.scale
+        running = {**learner.running_metrics(), "loss": training_loss}
+        point = {"step": step, "epoch": step / self.batches.per_epoch, **_prefixed("train", running)}
+        score, loss = -training_loss, training_loss
+        if "val" in self._splits:
+            scores = self._trainer.evaluator.score(self._validation_sample)
+            point |= _prefixed("val", scores)
+            score, loss = scores[scale.name] * (1 if scale.higher_is_better else -1), scores["loss"]
+        learner.reset_metrics()
+        self.position.curve.append(point)
+        if self.position.watch.is_best(step, score, loss) and self._recipe.until_flat:
+            self._best_weights = learner.final_weights()
 
-def _evaluate(trainer: Trainer, splits: _Splits, position: _Position) -> Iterator[None]:
-    """Advances `position` a batch at a time, since a large network takes minutes over all the data."""
-    # Fused kernels can turn NaN into 0, so a finite loss doesn't prove finite weights.
-    weights = (weight.numpy() for weight in trainer.model.trainable_weights)
-    if not math.isfinite(position.progress.loss_sum) or not all(np.isfinite(weight).all() for weight in weights):
-        return
-    passed = 0
-    for split, (x, y, indices) in splits.items():
-        for start in range(0, len(indices), trainer.evaluation_batch):
-            batch = indices[start : start + trainer.evaluation_batch]
-            passed += len(batch)
-            if passed > position.evaluated:
-                loss, hits = trainer.evaluate(x, y, batch)
-                position.totals[f"{split}_loss"] += loss
-                position.totals[f"{split}_accuracy"] += hits
-                position.evaluated = passed
+    @property
+    def _validation_sample(self) -> Any:
+        return self._trainer.sample("val", self._checks.examples(self.batches.size))
+
+    def _take_weights_to_score(self) -> None:
+        learner = self._trainer.learner
+        weights, self._best_weights = self._best_weights or learner.final_weights(), []
+        learner.set_weights(weights)
+        # Fused kernels can turn NaN into 0, so a finite loss doesn't prove finite weights.
+        learned = (array for array, weight in zip(weights, learner.model.weights, strict=True) if weight.trainable)
+        self.position.stage = "scoring" if all(np.isfinite(array).all() for array in learned) else "diverged"
+
+    def evaluate(self) -> Iterator[None]:
+        """Advances a batch at a time, since a large network takes minutes over all the data."""
+        for name, split in self._splits.items() if self.position.stage == "scoring" else ():
+            called_at = time.perf_counter()
+            for size in self._trainer.evaluator.advance(split, self._tallies[name], by_example=name != "train"):
+                self._latencies.append((time.perf_counter() - called_at) / size)
+                self.position.evaluated += size
                 yield
+                called_at = time.perf_counter()
+
+    def result(self, began: float) -> RunResult:
+        position, trainer = self.position, self._trainer
+        values, examples = self._scores(trainer.evaluator) if position.stage == "scoring" else ({}, {})
+        judged = [value for name, value in values.items() if name.partition("_")[2] == self._recipe.judged.scale.name]
+        if values and np.isfinite([values["train_loss"], *judged]).all():
+            status = "ok" if trainer.has_learned(values) else "not_converged"
+        else:
+            status, (values, examples) = "diverged", self._scores_of_a_constant()
+        stopped_early = self._recipe.until_flat and position.step < self._recipe.steps
+        facts = {
+            "steps_trained": position.step,
+            "best_step": position.watch.best_step if self._recipe.until_flat else position.step,
+            "still_learning": status == "ok" and not stopped_early and position.watch.is_still_learning(position.step),
+            "seconds": time.perf_counter() - began,
+        }
+        if self._paces:
+            seconds, steps = zip(*self._paces, strict=True)
+            facts["step_seconds"] = float(np.quantile(seconds, 0.5, weights=steps, method="inverted_cdf"))
+        if self._latencies:
+            facts["latency_seconds"] = min(self._latencies)
+        curve = {name: [point[name] for point in position.curve] for name in next(iter(position.curve), ())}
+        return RunResult(status, {**values, **facts}, curve, examples)
+
+    def _scores(self, evaluator: Evaluator) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        scores = {
+            name: evaluator.scores(split, self._tallies[name], name != "train") for name, split in self._splits.items()
+        }
+        values = {key: value for name, each in scores.items() for key, value in _prefixed(name, each.values).items()}
+        return values, {name: each.examples for name, each in scores.items() if each.examples is not None}
+
+    def _scores_of_a_constant(self) -> tuple[dict[str, float], dict[str, np.ndarray]]:
+        self._trainer.start(self._spec)
+        # Regularisers then add nothing, and a model whose output can't be set gives a constant too.
+        for weight in self._trainer.learner.model.trainable_weights:
+            weight.assign(np.zeros(weight.shape))
+        evaluator = self._trainer.constant or self._trainer.evaluator
+        for name, split in self._splits.items():
+            self._tallies[name].clear()
+            for _ in evaluator.advance(split, self._tallies[name], by_example=name != "train"):
+                pass
+        return self._scores(evaluator)
 
 
-def _judge(position: _Position, splits: _Splits, num_classes: int) -> tuple[str, dict[str, float]]:
-    """The status, and the metrics of the final weights."""
-    examples = {name: splits[name.partition("_")[0]][2] for name in METRICS}
-    if not position.evaluated or not math.isfinite(position.totals["train_loss"]):
-        scored = [name for name in METRICS if name.endswith("accuracy") and len(examples[name])]
-        return "diverged", dict.fromkeys(METRICS, math.nan) | dict.fromkeys(scored, 1 / num_classes)
-    metrics = {name: _mean(position.totals[name], examples[name]) for name in METRICS}
-    _, y, training = splits["train"]
-    majority = np.bincount(y[training]).max() / len(training)
-    margin = min(0.02, 0.2 * majority, 0.2 * (1 - majority))
-    return "ok" if metrics["train_accuracy"] > majority + margin else "not_converged", metrics
-
-
-def _mean(total: float, examples: np.ndarray) -> float:
-    return total / len(examples) if len(examples) else math.nan
+def _prefixed(split: str, values: dict[str, float]) -> dict[str, float]:
+    return {f"{split}_{name}": value for name, value in values.items()}

@@ -1,177 +1,173 @@
-"""One training step and one evaluation batch, as TensorFlow graphs."""
+"""A compiled model's own training and test steps, on a recipe's batches."""
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
-from keras.src.random.seed_generator import global_seed_generator
 
 from nlrelu_tf.activations import kernel
 from nlrelu_tf.activations.layer import NLReLU
-from nlrelu_tf.models.heads import to_logits
-from nlrelu_tf.models.inspection import all_layers, call_in_graph, model_inputs, overriding
-from nlrelu_tf.models.seeding import is_random_state
-from nlrelu_tf.training.cpu.shortcuts import Shortcuts
-from nlrelu_tf.training.feed import Feed
-from nlrelu_tf.training.optimizers import OPTIMIZERS
+from nlrelu_tf.errors import InputError
+from nlrelu_tf.models.inspection import has_call, overriding, refresh_state, usable_names
+from nlrelu_tf.models.seeding import SeededModel
+from nlrelu_tf.training.compiling import compile_model, has_own_step, rate_variable, set_precision, with_output_scale
+from nlrelu_tf.training.randomness import drawing_from
 from nlrelu_tf.training.spec import RunSpec
 
-_REPLICA_SEED_STRIDE = 7919
-_DRAWS_PER_STEP = 1024
-_VECTOR_WIDTH = 16
-# Dynamic loss scaling, with Keras's settings.
-_FIRST_LOSS_SCALE, _STEPS_BEFORE_GROWTH = 2.0**15, 2000
 
+class Learner:
+    """A run's model, compiled. β and the learning rate are variables, so that runs can share a trace.
 
-class Progress(NamedTuple):
-    """The scalars that pass from step to step. The sums cover the steps since the last point of the curve."""
+    Args:
+        signature: The specs of a batch, as from `Split.signature`.
+        seeded: The spec's model, if it has been built already.
+    """
 
-    loss_sum: Any = 0.0
-    correct: Any = 0
-    updates: Any = 0
-    loss_scale: Any = _FIRST_LOSS_SCALE
-    updates_at_scale: Any = 0
-    seed: Any = 0
+    def __init__(self, spec: RunSpec, signature: Mapping[str, Any], seeded: SeededModel | None = None):
+        self.recipe = recipe = spec.recipe
+        self.seeded = seeded or spec.build()
+        set_precision(self.seeded.model, recipe.precision)
+        self.model = with_output_scale(self.seeded.model, recipe)
+        objects = {} if recipe.objects is None else recipe.objects.restore()
+        compile_model(self.model, recipe, objects, has_targets="y" in signature)
+        self.rate = rate_variable(self.model.optimizer, recipe, objects)
+        self._augment = objects.get("augment")
+        self._generator = keras.random.SeedGenerator(0)
+        self._beta = tf.Variable(1.0, trainable=False)
+        shares_beta = spec.activation.name == "nlrelu"
+        self._beta_layers = [layer for layer in self.seeded.studied if shares_beta and type(layer) is NLReLU]
+        # Variables that a trace makes would have it traced twice, and replicas can't make any.
+        if not has_own_step(self.model) or (tf.distribute.has_strategy() and has_call(self.model)):
+            blank = tf.nest.map_structure(lambda spec: tf.zeros([2, *spec.shape[1:]], spec.dtype), signature)
+            with usable_names(self.model):
+                self.model._symbolic_build(data_batch=self._data(blank, training=False))
 
+    def start(self, spec: RunSpec) -> None:
+        self.rate.assign(spec.recipe.learning_rate / (spec.recipe.schedule_peak or 1))
+        for layer in self._beta_layers:
+            layer.beta = spec.activation.beta
+        self._beta.assign(spec.activation.beta or 1.0)
+        self.reset_metrics()
 
-class Step:
-    """The maths of training `model`. β and the learning rate are arguments, so that runs can share a trace."""
+    def train(self, batch: Mapping[str, Any]) -> tf.Tensor:
+        """Traces one step. Returns the loss that `fit` would show: the mean since the metrics were reset."""
+        with drawing_from(self._generator), usable_names(self.model):
+            return scalars(self.model.train_step(self._data(batch, training=True)))["loss"]
 
-    def __init__(self, spec: RunSpec, model: keras.Model, feed: Feed, shortcuts: bool, fused: bool):
-        self._spec, self._model, self._feed, self._shortcuts, self._fused = spec, model, feed, shortcuts, fused
-        self._optimizer = OPTIMIZERS[spec.optimizer]
-        self.fixed_beta_layers = [
-            layer
-            for layer in all_layers(model)
-            if spec.activation.name == "nlrelu" and type(layer) is NLReLU and spec.network.is_studied(layer)
-        ]
-        self._weights = model.trainable_variables
-        self._transposed = {
-            id(v): tf.Variable(tf.transpose(v)) for v in self._weights if fused and _better_transposed(v)
-        }
-        self._targets = [self._transposed.get(id(v), v.value) for v in self._weights]
-        self._slots = [
-            [tf.Variable(tf.zeros_like(t), trainable=False) for _ in range(self._optimizer.slots)]
-            for t in self._targets
-        ]
+    def test(self, batch: Mapping[str, Any]) -> tuple[dict[str, tf.Tensor], Any, Any]:
+        """Traces one test step. Returns its logs, the targets as the metrics take them, and the model's outputs."""
+        outputs: list[Any] = []
+        call = self.model.call
 
-    @property
-    def slots(self) -> list[tf.Variable]:
-        return [slot for slots in self._slots for slot in slots]
+        def noting_outputs(*arguments: Any, **options: Any) -> Any:
+            outputs.append(call(*arguments, **options))
+            return outputs[-1]
 
-    @contextmanager
-    def working_copies(self) -> Iterator[None]:
-        """Wraps a loop of steps, which updates the transposed copies in place of the model's kernels."""
-        pairs = [(v, self._transposed[id(v)]) for v in self._weights if id(v) in self._transposed]
-        for variable, copy in pairs:
-            copy.assign(tf.transpose(variable))
-        yield
-        for variable, copy in pairs:
-            variable.assign(tf.transpose(copy))
-
-    def train(
-        self, x: tf.Tensor, y: tf.Tensor, batch_size: int, copies: int, rate: tf.Tensor, progress: Progress
-    ) -> Progress:
-        """Runs on each replica, with its share of `copies` of a batch. Every replica returns the same values."""
-        context = tf.distribute.get_replica_context()
-        scaled = self._spec.precision == "mixed_float16"
-        # Replicas mirror dropout's seed, and would otherwise all draw the same mask.
-        shift = tf.stack([tf.cast(context.replica_id_in_sync_group, tf.int64) * _REPLICA_SEED_STRIDE, 0])
-        seeds = {id(v): tf.cast(shift, v.dtype) for v in self._model.variables if is_random_state(v)}
-        with tf.GradientTape() as tape:
-            values = [(v, tf.transpose(self._transposed[id(v)])) for v in self._weights if id(v) in self._transposed]
-            values += [(v, v + seeds[id(v)]) for v in self._model.variables if id(v) in seeds]
-            values += _global_random_state(progress) if context.num_replicas_in_sync == 1 else []
-            with keras.StatelessScope(values, collect_losses=True) as scope:
-                logits, penalty = self._forward(x, scope, training=True)
-            losses = self._losses(logits, y, self._spec.loss)
-            # Weighting by the replica's share keeps an uneven batch's gradient what one device would get.
-            loss = tf.nn.compute_average_loss(losses + penalty, global_batch_size=batch_size * copies)
-            objective = loss * progress.loss_scale if scaled else loss
-        gradients = tape.gradient(objective, self._targets, unconnected_gradients="zero")
-        totals = [loss, tf.reduce_sum(tf.cast(_hits(logits, y), tf.float32)), *map(tf.convert_to_tensor, gradients)]
-        loss, correct, *gradients = context.all_reduce("sum", totals) if context.num_replicas_in_sync > 1 else totals
-
-        for variable in self._model.non_trainable_variables:
-            if (value := scope.get_current_value(variable)) is not None:
-                _local(variable.value).assign(value - seeds[id(variable)] if id(variable) in seeds else value)
-        correct = tf.cast(tf.round(correct / copies), tf.int32)
-        progress = progress._replace(loss_sum=progress.loss_sum + loss * batch_size, correct=progress.correct + correct)
-        return self._update_scaled(gradients, rate, progress) if scaled else self._update(gradients, rate, progress)
-
-    def evaluate(self, x: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each example's loss, with the regularisers', and whether it is classified right."""
-        with keras.StatelessScope(collect_losses=True) as scope:
-            logits, penalty = self._forward(x, scope, training=False)
-        return self._losses(logits, y, "logits") + penalty, _hits(logits, y)
-
-    def _forward(self, x: tf.Tensor, scope: Any, training: bool) -> tuple[tf.Tensor, tf.Tensor]:
-        with overriding("call", Shortcuts(self._model, self._fused).calls if self._shortcuts else {}):
-            inputs = keras.tree.pack_sequence_as(model_inputs(self._model), [self._feed(x)])
-            outputs = call_in_graph(self._model, inputs, training)[0]
-        penalties = [*scope.losses, *(v.regularizer(tf.convert_to_tensor(v)) for v in self._weights if v.regularizer)]
-        penalty = sum(tf.reduce_sum(tf.cast(term, tf.float32)) for term in penalties)
-        return to_logits(outputs, self._spec.network.outputs_probabilities), penalty
+        data = self._data(batch, training=False)
+        with drawing_from(self._generator), usable_names(self.model), self.sharing_beta():
+            with overriding("call", {self.model: noting_outputs}):
+                logs = scalars(self.model.test_step(data))
+            if not outputs and self.recipe.formulas:
+                outputs.append(self.model(keras.utils.unpack_x_y_sample_weight(data)[0], training=False))
+        y = self.recipe.feed(batch["y"]) if self.recipe.feed.rebuilds_inputs else batch.get("y")
+        return logs, y, outputs[0] if outputs else None
 
     @contextmanager
-    def with_beta(self, beta: tf.Tensor) -> Iterator[None]:
-        """Wraps a trace, in which the studied NLReLU layers then take β from a tensor."""
-        with overriding("call", {layer: partial(kernel.apply, beta=beta) for layer in self.fixed_beta_layers}):
+    def sharing_beta(self) -> Iterator[None]:
+        """Wraps a trace, in which the studied NLReLU layers then take β from a variable."""
+
+        def call(inputs: tf.Tensor) -> tf.Tensor:
+            return kernel.apply(inputs, tf.convert_to_tensor(self._beta))
+
+        # A shortcut that has taken a layer's call wraps this one already.
+        with overriding("call", {layer: call for layer in self._beta_layers if "call" not in vars(layer)}):
             yield
 
-    @staticmethod
-    def _losses(logits: tf.Tensor, y: tf.Tensor, kind: str) -> tf.Tensor:
-        if kind == "unguarded":
-            return -tf.reduce_sum(tf.one_hot(y, logits.shape[1]) * tf.math.log(tf.nn.softmax(logits)), axis=1)
-        return tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits)
+    def running_metrics(self) -> dict[str, float]:
+        results = self._results()
+        return dict(zip(self._result_names, results.numpy().tolist(), strict=True))
 
-    def _update(self, gradients: list[tf.Tensor], rate: tf.Tensor, progress: Progress) -> Progress:
-        count = tf.cast(progress.updates + 1, tf.float32)
-        for weight, target, slots, gradient in zip(self._weights, self._targets, self._slots, gradients, strict=True):
-            target = _local(target)
-            self._optimizer.update(target.handle, [_local(slot).handle for slot in slots], gradient, rate, count)
-            if weight.constraint is not None:
-                target.assign(weight.constraint(target.read_value()))
-        return progress._replace(updates=progress.updates + 1)
+    def reset_metrics(self) -> None:
+        self._reset()
 
-    def _update_scaled(self, gradients: list[tf.Tensor], rate: tf.Tensor, progress: Progress) -> Progress:
-        """Skips the update and halves the loss scale if float16 overflowed, and doubles it after a calm stretch."""
+    def final_weights(self) -> list[np.ndarray]:
+        """The weights that `fit` would leave if it ended now. It swaps in the optimiser's moving averages."""
+        weights = [weight.numpy() for weight in self.model.weights]
+        optimizer = getattr(self.model.optimizer, "inner_optimizer", self.model.optimizer)
+        if not (optimizer.use_ema and optimizer.built):
+            return weights
+        optimizer.finalize_variable_values(self.model.trainable_weights)
+        averaged = [weight.numpy() for weight in self.model.weights]
+        self.set_weights(weights)
+        return averaged
 
-        def update() -> Progress:
-            grow = progress.updates_at_scale + 1 >= _STEPS_BEFORE_GROWTH
-            return self._update([gradient / progress.loss_scale for gradient in gradients], rate, progress)._replace(
-                loss_scale=tf.where(grow, progress.loss_scale * 2, progress.loss_scale),
-                updates_at_scale=tf.where(grow, 0, progress.updates_at_scale + 1),
-            )
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        for weight, array in zip(self.model.weights, weights, strict=True):
+            weight.value.assign(array)
+        refresh_state(self.model)
 
-        finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(gradient)) for gradient in gradients])
-        return tf.cond(
-            finite, update, lambda: progress._replace(loss_scale=progress.loss_scale / 2, updates_at_scale=0)
-        )
+    @cached_property
+    def _results(self) -> Any:
+        def results() -> tf.Tensor:
+            found = scalars(self.model.get_metrics_result())
+            self._result_names = list(found)
+            return tf.stack(list(found.values()))
+
+        return tf.function(results, autograph=False).get_concrete_function()
+
+    @cached_property
+    def _reset(self) -> Any:
+        return tf.function(self.model.reset_metrics, autograph=False).get_concrete_function()
+
+    def _data(self, batch: Mapping[str, Any], training: bool) -> Any:
+        recipe = self.recipe
+        x, y, weights = batch["x"], batch.get("y"), batch.get("sample_weight")
+        if training and recipe.class_weight:
+            by_class = tf.gather(tf.constant(recipe.class_weight, tf.float32), tf.cast(tf.reshape(y, [-1]), tf.int32))
+            weights = by_class if weights is None else by_class * weights
+        y = None if y is None else recipe.task.targets(y)
+        if training and self._augment is not None:
+            x, y = self._augmented(x, y)
+        if recipe.feed.rebuilds_inputs:
+            y = recipe.feed(y)
+        if y is None and weights is None:
+            return recipe.feed(x)
+        return keras.utils.pack_x_y_sample_weight(recipe.feed(x), y, weights)
+
+    def _augmented(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """Augmentation comes before scaling, so that it sees the values that its owner's pipeline would."""
+        feed, augment = self.recipe.feed, self._augment
+        if feed.shape is not None:
+            # Keras's image layers would take a batch without a channel axis for one image.
+            x = tf.cast(tf.reshape(x, [-1, *feed.shape]) if len(feed.shape) >= x.shape.rank else x, feed.dtype)
+        if isinstance(augment, keras.Layer):
+            changed = augment(x, training=True)
+        elif _required_arguments(augment) == 2:
+            changed, y = augment(x, y)
+        else:
+            changed = augment(x)
+        for before, after in zip(tf.nest.flatten(x), tf.nest.flatten(changed), strict=True):
+            if not after.shape.is_compatible_with(before.shape):
+                raise InputError(
+                    "augment must keep the inputs' shape, since validation and test data don't pass through it. "
+                    f"It turns {before.shape} into {after.shape}."
+                )
+        return tf.nest.map_structure(lambda after, before: tf.ensure_shape(after, before.shape), changed, x), y
 
 
-def _global_random_state(progress: Progress) -> list[tuple[keras.Variable, tf.Tensor]]:
-    """A custom layer may call `keras.random` without a seed. It too must draw anew at each step, by the run's seed."""
-    with tf.init_scope():
-        state = global_seed_generator().state
-    return [(state, tf.cast(tf.stack([progress.seed, progress.updates]), state.dtype) * [1, _DRAWS_PER_STEP])]
+def scalars(logs: Any) -> dict[str, tf.Tensor]:
+    """A number for each log; a metric that has one for each class gives their mean. The first stands in for `loss`."""
+    if not isinstance(logs, Mapping) or not logs:
+        raise InputError("A model's train_step and test_step must return a dictionary of figures, such as its loss.")
+    found = {name: tf.reduce_mean(tf.cast(value, tf.float32)) for name, value in logs.items()}
+    return found if "loss" in found else {"loss": next(iter(found.values())), **found}
 
 
-def _hits(logits: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
-    return tf.equal(tf.argmax(logits, axis=1, output_type=tf.int32), y)
-
-
-def _local(variable: Any) -> tf.Variable:
-    """This replica's own copy. Replicas apply the same update, so they stay equal without further traffic."""
-    return variable._get_on_device_or_primary() if isinstance(variable, tf.distribute.DistributedValues) else variable
-
-
-def _better_transposed(variable: keras.Variable) -> bool:
-    """Products are fastest when a kernel's last axis fills whole vectors, as 784 does and 100 doesn't."""
-    if variable.name != "kernel" or len(variable.shape) != 2 or variable.constraint is not None:
-        return False
-    inputs, units = variable.shape
-    return inputs > units > _VECTOR_WIDTH and inputs % _VECTOR_WIDTH == 0 and units % _VECTOR_WIDTH != 0
+def _required_arguments(function: Any) -> int:
+    parameters = inspect.signature(function).parameters.values()
+    return sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)

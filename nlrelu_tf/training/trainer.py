@@ -1,5 +1,7 @@
 """A model with its compiled loop, which serves every run of one program."""
 
+import platform
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,134 +10,182 @@ import numpy as np
 import tensorflow as tf
 
 from nlrelu_tf.data.dataset import Dataset
-from nlrelu_tf.models.inspection import all_layers
-from nlrelu_tf.models.seeding import SeededModel
+from nlrelu_tf.models.inspection import all_layers, overriding
 from nlrelu_tf.models.size import Size
-from nlrelu_tf.training.feed import Feed
+from nlrelu_tf.tasks.metrics import METRICS
+from nlrelu_tf.training.batches import Split, splits_of
+from nlrelu_tf.training.constant import sample_size, stand_in
+from nlrelu_tf.training.cpu.shortcuts import Shortcuts
+from nlrelu_tf.training.cpu.updates import fused_updates
+from nlrelu_tf.training.evaluation import Evaluator
+from nlrelu_tf.training.replicas import run_on_replicas, synchronize_batch_norm
 from nlrelu_tf.training.spec import RunSpec
-from nlrelu_tf.training.step import Progress, Step
+from nlrelu_tf.training.state import State
+from nlrelu_tf.training.step import Learner
 
 # On a CPU, XLA's versions of these are many times slower than TensorFlow's, or missing.
 _SLOW_UNDER_XLA = ("Conv", "Depthwise", "MaxPool", "While", "StatelessWhile", "Resize", "ImageProjective", "LRN")
+_CHUNK_BYTES = 1 << 22
 _EVALUATION_FLOATS = 1 << 22
 _LARGEST_EVALUATION_BATCH = 1000
+# An evaluation with fewer multiply-adds ends sooner than XLA would have compiled it.
+_COMPILE_EVALUATION_FROM = 2e11
 
 
 class Trainer:
-    """Holds the data as tensors, and takes many steps in each call into TensorFlow.
+    """Takes many of Keras's steps in each call into TensorFlow, on batches that the host gathers.
 
     Args:
         strategy: Spreads each batch over its replicas. By default there is one device.
+
+    Attributes:
+        xla: Whether XLA compiles the loop.
     """
 
     def __init__(self, spec: RunSpec, dataset: Dataset, strategy: Any = None):
-        self.spec, self.dataset = spec, dataset
-        self.strategy = strategy or tf.distribute.get_strategy()
-        self.feed = Feed.of(spec.network, dataset)
+        self.spec, self.strategy = spec, strategy or tf.distribute.get_strategy()
+        self._constants: dict[tuple[int, int], Evaluator | None] = {}
+        self.use(dataset)
+        training = self.splits["train"]
         with self.strategy.scope():
-            build = partial(spec.network.assemble, spec.activation, self.feed.input_shape, dataset.num_classes)
-            self._seeded = SeededModel(build, spec.seed, spec.network.is_studied)
-        self.model = self._seeded.model
-        spec.network.restore_kept(self.model)
-        for layer in all_layers(self.model):
-            if keras.backend.is_float_dtype(layer.compute_dtype) and layer.dtype_policy.name != spec.precision:
-                layer.dtype_policy = spec.precision
-            if isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
-                layer.synchronized = self.strategy.num_replicas_in_sync > 1
-        with tf.device("CPU:0"):
-            self._x, self._y = tf.constant(dataset.x), tf.constant(dataset.y)
-        largest = Size.of(self.model, self.feed.input_shape).largest_activation
-        roomy = max(spec.batch_size, _EVALUATION_FLOATS // largest)
-        self.evaluation_batch = min(roomy, _LARGEST_EVALUATION_BATCH, len(dataset.y))
-        self._shortcuts = strategy is None and not tf.config.list_logical_devices("GPU")
+            self.learner = Learner(spec, training.signature(None))
+        model = self.learner.model
+        if self.strategy.num_replicas_in_sync > 1:
+            synchronize_batch_norm(model)
+        self.size = Size.of(model, spec.recipe.feed.inputs(dataset))
+        self._on_one_cpu = strategy is None and not tf.config.list_logical_devices("GPU")
+        self.xla = strategy is None and (_is_float32(model) if self._on_one_cpu else _keras_would_use_xla(model))
+        self._loops: dict[int, tuple[Any, Any]] = {}
+        batch_size = min(spec.recipe.batch_size, len(training))
+        step = self._trace_step(batch_size)
+        if self.xla and not self._suits_xla(step, batch_size):
+            self.xla = False
+            step = self._trace_step(batch_size)
+        if not self.xla:
+            self._loops[batch_size] = self._make_loop(step, batch_size)
+        roomy = max(batch_size, _EVALUATION_FLOATS // max(self.size.largest_activation, 1))
+        repays = self.xla and self.size.multiply_adds * (dataset.size + dataset.test_size) >= _COMPILE_EVALUATION_FROM
+        self.evaluator = Evaluator(
+            self.learner,
+            training.signature(None),
+            min(roomy, _LARGEST_EVALUATION_BATCH),
+            self._compile_evaluation if repays else None,
+        )
+        self.state = State(model, [step, self.evaluator.step], self.strategy)
         self._is_fresh = True
-        self._compile(fused=self._shortcuts and spec.precision == "float32")
 
-    def _compile(self, fused: bool) -> None:
-        self.fused = fused
-        with self.strategy.scope():
-            self._step = Step(self.spec, self.model, self.feed, self._shortcuts, fused)
-        self._train = tf.function(self._train_steps, jit_compile=fused, autograph=False)
-        self._evaluate = tf.function(self._evaluate_batch, jit_compile=fused, autograph=False)
+    def use(self, dataset: Any) -> None:
+        """Takes another copy of the same data. With None it lets go of files that may be deleted between studies."""
+        self.dataset = dataset
+        self.splits = {} if dataset is None else splits_of(dataset, self.spec.folds, self.spec.fold)
+        self._samples: dict[tuple[str, int], Split] = {}
+
+    def start(self, spec: RunSpec) -> None:
+        """Begins a run of this program afresh."""
+        if not self._is_fresh or spec.seed != self.spec.seed:
+            self.learner.seeded.reseed(spec.seed)
+        self.spec, self._is_fresh = spec, False
+        self.use(self.dataset)
+        self.state.restart(spec.seed)
+        self.learner.start(spec)
+
+    def train(self, rows: np.ndarray) -> tuple[int, float]:
+        """Trains on the first rows of example indices, while the loss is finite. Returns how many, and the loss."""
+        size = rows.shape[1]
+        if size not in self._loops:
+            self._loops[size] = self._make_loop(self._trace_step(size), size)
+        loop, chunk = self._loops[size]
+        rows = rows[: len(tf.nest.flatten(chunk)[0])]
+        for source, target in zip(tf.nest.flatten(self.splits["train"].arrays), tf.nest.flatten(chunk), strict=True):
+            target[: len(rows)] = source[rows]
+        taken, loss = loop(tf.nest.map_structure(tf.constant, chunk), tf.constant(len(rows)))
+        return int(taken), float(loss)
+
+    def sample(self, split: str, size: int) -> Split:
+        if (split, size) not in self._samples:
+            self._samples[split, size] = self.splits[split].sample(size)
+        return self._samples[split, size]
 
     @property
-    def variables(self) -> list[Any]:
-        """All the state of a run that lives in TensorFlow, dropout's seeds included."""
-        return [*(variable.value for variable in self.model.variables), *self._step.slots]
+    def constant(self) -> Evaluator | None:
+        """Scores a constant prediction, where one can be set."""
+        partition = self.spec.folds, self.spec.fold
+        if partition not in self._constants:
+            self._constants[partition] = stand_in(self.learner, self.evaluator, self._sample_for_a_constant)
+        return self._constants[partition]
 
-    def start(self, spec: RunSpec, first_batches: np.ndarray) -> None:
-        """Begins a run of this program afresh. `first_batches` is what `train` will get first."""
-        if not self._is_fresh or spec.seed != self.spec.seed:
-            self._seeded.reseed(spec.seed)
-            spec.network.restore_kept(self.model)
-            for slot in self._step.slots:
-                slot.assign(tf.zeros_like(slot))
-        self.spec = spec
-        beta = spec.activation.beta or 1.0
-        self._beta, self._rate = tf.constant(beta), tf.constant(spec.learning_rate, tf.float32)
-        if self._is_fresh and self.fused and not self._suits_xla(first_batches):
-            self._compile(fused=False)
-        self._is_fresh = False
-        for layer in self._step.fixed_beta_layers:
-            layer.beta = beta
+    def has_learned(self, values: Mapping[str, float]) -> bool:
+        """Whether a run does clearly better on its training data than a constant would."""
+        if self.constant is None:
+            return True
+        task, judged = self.spec.recipe.task, self.spec.recipe.judged.scale
+        constant = self.constant.score(self._sample_for_a_constant)
+        directions = {task.metric: task.metric in METRICS and METRICS[task.metric].higher_is_better}
+        if task.metric == "loss":
+            directions[judged.name] = judged.higher_is_better
+        return any(task.clearly_beats(values[f"train_{name}"], constant[name], up) for name, up in directions.items())
 
-    def _suits_xla(self, batches: np.ndarray) -> bool:
-        graph = self._train.get_concrete_function(*self._arguments(batches, 0, 0, Progress())).graph
-        (loop,) = (operation for operation in graph.get_operations() if operation.type.endswith("While"))
-        body = graph._get_function(loop.get_attr("body").name).graph
-        if any(operation.type.startswith(_SLOW_UNDER_XLA) for operation in body.get_operations()):
-            return False
+    @property
+    def _sample_for_a_constant(self) -> Split:
+        return self.sample("train", sample_size(self.splits["train"]))
+
+    def _with_shortcuts(self, step: Callable[[Any], Any], batch: Any) -> Any:
+        model = self.learner.model
+        with (
+            self.learner.sharing_beta(),
+            overriding("call", Shortcuts(model, self.xla).calls if self._on_one_cpu else {}),
+            overriding("update_step", fused_updates(model.optimizer) if self._on_one_cpu and not self.xla else {}),
+        ):
+            return step(batch)
+
+    def _trace_step(self, batch_size: int) -> Any:
+        step: Callable[[Any], Any] = self.learner.train
+        if tf.distribute.get_strategy() is not self.strategy:
+            step = partial(run_on_replicas, self.strategy, self.learner.model, step)
+        function = tf.function(lambda batch: self._with_shortcuts(step, batch), autograph=False)
+        return function.get_concrete_function(self.splits["train"].signature(batch_size))
+
+    def _compile_evaluation(self, step: Callable[[Any], Any]) -> Any:
+        return tf.function(lambda batch: self._with_shortcuts(step, batch), jit_compile=True, autograph=False)
+
+    def _make_loop(self, step: Any, batch_size: int) -> tuple[Any, Any]:
+        """The loop for batches of one size, and the arrays that carry a call's batches to it."""
+        training = self.splits["train"]
+        in_an_epoch = len(training) // batch_size if batch_size == self.spec.recipe.batch_size else 1
+        rows = max(1, min(in_an_epoch, _CHUNK_BYTES // (batch_size * training.example_bytes)))
+
+        def loop(chunk: Any, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return tf.while_loop(
+                lambda row, loss: (row < count) & tf.math.is_finite(loss),
+                lambda row, loss: (row + 1, step(tf.nest.map_structure(lambda x: tf.gather(x, row), chunk))),
+                (0, 0.0),
+                parallel_iterations=1,
+            )
+
+        signature = training.signature(rows, batch_size)
+        function = tf.function(loop, jit_compile=self.xla, autograph=False)
+        chunk = tf.nest.map_structure(lambda spec: np.zeros(spec.shape, spec.dtype.as_numpy_dtype), signature)
+        return function.get_concrete_function(signature, tf.TensorSpec([], tf.int32)), chunk
+
+    def _suits_xla(self, step: Any, batch_size: int) -> bool:
+        if self._on_one_cpu:
+            graph = step.graph.as_graph_def()
+            nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
+            if any(node.op.startswith(_SLOW_UNDER_XLA) for node in nodes):
+                return False
+        loop, chunk = self._loops[batch_size] = self._make_loop(step, batch_size)
         try:
-            self.train(batches, 0, 0, Progress())
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            loop(tf.nest.map_structure(tf.constant, chunk), tf.constant(0))
+        except tf.errors.OpError:  # XLA lacks an op, or needs a shape that depends on the data.
             return False
         return True
 
-    def train(self, batches: np.ndarray, start: int, stop: int, progress: Progress) -> tuple[int, Progress]:
-        """Trains on rows `start:stop` of example indices, while the loss is finite. Returns the row reached."""
-        reached, progress = self._train(*self._arguments(batches, start, stop, progress))
-        return int(reached), Progress(*(value.numpy().item() for value in progress))
 
-    def _arguments(self, batches: np.ndarray, start: int, stop: int, progress: Progress) -> tuple[Any, ...]:
-        scalars = tf.nest.map_structure(tf.constant, (start, stop, progress))
-        return self._x, self._y, tf.constant(batches, tf.int32), self._beta, self._rate, *scalars
+def _is_float32(model: keras.Model) -> bool:
+    """On a CPU, XLA is slow with narrower floats."""
+    return not any(layer.compute_dtype in ("float16", "bfloat16") for layer in all_layers(model))
 
-    def _train_steps(
-        self, x: Any, y: Any, batches: Any, beta: Any, rate: Any, start: Any, stop: Any, progress: Progress
-    ) -> tuple[tf.Tensor, Progress]:
-        replicas, size = self.strategy.num_replicas_in_sync, batches.shape[1]
-        # oneDNN convolves an empty share to the wrong shape, so each replica gets all of a batch too small to share.
-        copies = replicas if size < replicas else 1
-        shares = [len(share) for share in np.array_split(np.arange(size * copies), replicas)]
 
-        def take_step(row: tf.Tensor, progress: Progress) -> tuple[tf.Tensor, Progress]:
-            # Gathering on the host sends a GPU one batch, and not the whole data set.
-            with tf.device("CPU:0"):
-                batch = tf.concat([batches[row]] * copies, 0)
-                parts = [(tf.gather(x, indices), tf.gather(y, indices)) for indices in tf.split(batch, shares)]
-            share = self.strategy.experimental_distribute_values_from_function(
-                lambda context: parts[context.replica_id_in_sync_group]
-            )
-            results = self.strategy.run(self._step.train, (*share, size, copies, rate, progress))
-            return row + 1, self.strategy.experimental_local_results(results)[0]
-
-        def unfinished(row: tf.Tensor, progress: Progress) -> tf.Tensor:
-            return (row < stop) & tf.math.is_finite(progress.loss_sum)
-
-        with self._step.with_beta(beta), self._step.working_copies():
-            return tf.while_loop(unfinished, take_step, (start, progress), parallel_iterations=1)
-
-    def evaluate(self, x: np.ndarray, y: np.ndarray, indices: np.ndarray) -> tuple[float, int]:
-        """The summed loss of some examples, and how many are classified right, in inference mode."""
-        if not len(indices):
-            return 0.0, 0
-        size = self.evaluation_batch
-        # Filling the last batch with repeats keeps one shape, and so one compilation.
-        batches = np.resize(indices, (-(-len(indices) // size), size))
-        results = [self._evaluate(tf.constant(x[batch]), tf.constant(y[batch]), self._beta) for batch in batches]
-        losses, hits = (np.concatenate(part)[: len(indices)] for part in zip(*results, strict=True))
-        return float(losses.sum(dtype=np.float64)), int(hits.sum())
-
-    def _evaluate_batch(self, x: tf.Tensor, y: tf.Tensor, beta: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        with self._step.with_beta(beta):
-            return self._step.evaluate(x, y)
+def _keras_would_use_xla(model: keras.Model) -> bool:
+    # Apple's GPUs have no XLA.
+    return platform.system() != "Darwin" and all(layer.supports_jit for layer in all_layers(model))

@@ -1,0 +1,81 @@
+"""A short search for an activation's learning rate, on validation data."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nlrelu_tf.execution.planned import PlannedRun
+from nlrelu_tf.tasks.scale import Scale
+from nlrelu_tf.training.result import RunResult
+
+_FIRST_RUNGS, _LIKELY_RUNGS = (0, 1), (0, 1, 2, 3)
+_FARTHEST_RUNG = 8
+# While nothing learns, the search tries these further afield.
+_RUNGS_IN_THE_DARK = (-2, 3, -4)
+
+
+class RateSearch:
+    """Climbs a ladder of rates, about three times apart, until the best has a worse one on each side.
+
+    Its course follows from the trials' results alone, so a restarted study replays it from the store.
+
+    Args:
+        trial: Makes the run for a rate.
+    """
+
+    def __init__(self, trial: Callable[[float], PlannedRun], start: float, scale: Scale):
+        self._trial, self._start, self._scale = trial, start, scale
+        self._results: dict[int, RunResult] = {}
+
+    @property
+    def rate(self) -> float:
+        """The best so far."""
+        return self._rate_at(self._best() or 0)
+
+    def next_trials(self) -> list[PlannedRun]:
+        """An empty list once the search has ended."""
+        return [self._trial(self._rate_at(rung)) for rung in self._next_rungs()]
+
+    def likely_trials(self) -> list[PlannedRun]:
+        """Stand-ins for all the trials to come, for an estimate of their cost."""
+        rungs = self._next_rungs() if self._results else _LIKELY_RUNGS
+        return [self._trial(self._rate_at(rung)) for rung in rungs]
+
+    def record(self, results: Sequence[RunResult]) -> None:
+        """Takes the results of `next_trials`."""
+        self._results |= dict(zip(self._next_rungs(), results, strict=True))
+
+    def _next_rungs(self) -> list[int]:
+        if not self._results:
+            return list(_FIRST_RUNGS)
+        if any(result.status == "error" for result in self._results.values()):
+            return []
+        if (best := self._best()) is None:
+            return [rung for rung in _RUNGS_IN_THE_DARK if rung not in self._results][:1]
+        return [rung for rung in (best - 1, best + 1) if rung not in self._results and abs(rung) <= _FARTHEST_RUNG]
+
+    def _rate_at(self, rung: int) -> float:
+        return float(f"{self._start * 10.0 ** (rung // 2) * (3 if rung % 2 else 1):.7g}")
+
+    def _best(self) -> int | None:
+        """Of the rates whose scores the validation split can't tell from the highest, the one with the lowest loss."""
+        learned = {rung: result for rung, result in sorted(self._results.items()) if result.status == "ok"}
+        if not learned:
+            return None
+        leader = max(learned.values(), key=self._score)
+        close = [
+            rung
+            for rung, result in learned.items()
+            if self._score(leader) - self._score(result) <= _error(leader, result)
+        ]
+        return min(close, key=lambda rung: learned[rung].values["val_loss"])
+
+    def _score(self, result: RunResult) -> float:
+        return result.values[f"val_{self._scale.name}"] * (1 if self._scale.higher_is_better else -1)
+
+
+def _error(first: RunResult, second: RunResult) -> float:
+    """The standard error of the difference between two runs' validation scores."""
+    differences = first.examples["val"].astype(float) - second.examples["val"]
+    return float(np.std(differences)) / math.sqrt(max(len(differences) - 1, 1))
