@@ -41,10 +41,12 @@ class Arrangement:
     notes: tuple[str, ...]
 
 
-def assemble(name: str, x: Nest, targets: Targets, sizes: Sizes, weights: Weights | None = None) -> Dataset:
+def assemble(
+    name: str, x: Nest, targets: Targets, sizes: Sizes, weights: Weights | None = None, *, is_published: bool = False
+) -> Dataset:
     """Takes over the arrays, which hold all the splits, and reorders them in place."""
     hashes = hash_examples(x)
-    arrangement = arrange(x, hashes, targets, sizes)
+    arrangement = arrange(x, hashes, targets, sizes, is_published=is_published)
     if arrangement.order is not None:
         for array in (*leaves(x), hashes):
             reorder(array, arrangement.order)
@@ -53,11 +55,11 @@ def assemble(name: str, x: Nest, targets: Targets, sizes: Sizes, weights: Weight
     return dataset
 
 
-def arrange(x: Nest, hashes: np.ndarray, targets: Targets, sizes: Sizes) -> Arrangement:
-    notes, count = check_overlap(x, hashes, sizes.slices()), sizes.training
+def arrange(x: Nest, hashes: np.ndarray, targets: Targets, sizes: Sizes, *, is_published: bool = False) -> Arrangement:
+    notes, count = check_overlap(x, hashes, sizes.slices(), is_published=is_published), sizes.training
     groups = find_groups(x, hashes[:count])
     if groups is not None and not (sizes.validation and sizes.test):
-        repeats = count - np.count_nonzero(groups == np.arange(count))
+        repeats = count_repeats(hashes[:count])
         notes.append(f"{repeats:,} of {count:,} examples repeat another's inputs. Copies stay on one side of a split.")
     elif groups is None and (repeats := count_repeats(hashes[:count])):
         notes.append(f"The inputs take only {count - repeats:,} distinct values, so these recur in every split.")

@@ -49,8 +49,11 @@ def find_groups(x: Nest, hashes: np.ndarray) -> np.ndarray | None:
     return first[group]
 
 
-def check_overlap(x: Nest, hashes: np.ndarray, splits: dict[str, slice]) -> list[str]:
-    """Notes on the examples that each split shares with an earlier one, or an error if they'd distort its score."""
+def check_overlap(x: Nest, hashes: np.ndarray, splits: dict[str, slice], *, is_published: bool = False) -> list[str]:
+    """Notes on the examples that each split shares with an earlier one, or an error if they'd distort its score.
+
+    The splits of a published set aren't the user's to change, so their overlap is only counted.
+    """
     notes, names = [], list(splits)
     for place, name in enumerate(names):
         for earlier in names[:place]:
@@ -60,7 +63,7 @@ def check_overlap(x: Nest, hashes: np.ndarray, splits: dict[str, slice]) -> list
                 continue
             found = f"{shared:,} of the {len(later):,} {name} examples are also in the {earlier} split"
             tolerated = min(max(_TOLERATED_SHARE * len(later), _TOLERATED_COUNT), len(later) - 1)
-            if shared <= tolerated:
+            if shared <= tolerated or is_published:
                 notes.append(f"{found}.")
             elif _repeat_by_chance(x, hashes[splits[names[0]]]) and shared <= tolerated + _expected(known, len(later)):
                 notes.append(f"{found}, as expected of inputs that take few values.")

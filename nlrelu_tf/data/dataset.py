@@ -20,7 +20,7 @@ from nlrelu_tf.data.targets import are_mostly_single, may_be_quantities, strata_
 from nlrelu_tf.errors import InputError
 
 NO_VALIDATION, HOLDOUT = 0, 1
-_ARRAYS = ("x", "y", "x_test", "y_test", "sample_weight", "sample_weight_test", "class_values", "strata", "hashes")
+ARRAY_FIELDS = ("x", "y", "x_test", "y_test", "sample_weight", "sample_weight_test", "class_values", "strata", "hashes")
 _SHARED_FROM_BYTES = 1 << 20
 _CLASSES_LISTED = 12
 
@@ -195,7 +195,8 @@ class Dataset:
     def with_same_inputs(self, **changes: Any) -> "Dataset":
         """`dataclasses.replace` for fields other than the inputs, which then needn't be read again."""
         changed = replace(self, **changes)
-        vars(changed).update({name: vars(self)[name] for name in ("hashes", "has_raw_pixels") if name in vars(self)})
+        still_true = ["hashes", "has_raw_pixels", *(["fingerprint"] if changes.keys() <= {"name", "notes"} else [])]
+        vars(changed).update({name: vars(self)[name] for name in still_true if name in vars(self)})
         return changed
 
     def require_classes(self, stated: bool = False) -> None:
@@ -268,7 +269,7 @@ def _open_shared(state: dict[str, Any]) -> Dataset:
 
 def map_arrays(function: Callable[[Any], Any], state: dict[str, Any]) -> dict[str, Any]:
     """A data set's attributes, with `function` applied once to each array. Targets that are the inputs stay so."""
-    arrays = {name: state[name] for name in _ARRAYS if name in state}
+    arrays = {name: state[name] for name in ARRAY_FIELDS if name in state}
     results = {identity: function(leaf) for identity, leaf in {id(leaf): leaf for leaf in leaves(arrays)}.items()}
     mapped = map_nest(lambda leaf: results[id(leaf)], arrays)
     if state["y"] is state["x"]:

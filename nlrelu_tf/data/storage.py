@@ -77,14 +77,22 @@ class ArrayFile:
     def __init__(self, folder: Path | CacheFolder, what: str):
         self._keeping = folder if isinstance(folder, CacheFolder) else None
         self._path = (folder.path if isinstance(folder, CacheFolder) else folder.absolute()) / f"{uuid.uuid4().hex}.bin"
-        self._what, self._rows = what, 0
+        self._what = what
+        self._location = Location(os.fspath(self._path), "", (0,))
 
     def append(self, rows: np.ndarray) -> None:
+        count, *shape = self._location.shape if self._location.dtype else (0, *rows.shape[1:])
+        if [size for size in shape if size != 1] != [size for size in rows.shape[1:] if size != 1]:
+            raise InputError(
+                f"The examples of {self._what} must have one shape. Received: {tuple(shape)} and {rows.shape[1:]}"
+            )
         require_disk(self._path.parent, rows.nbytes, self._what)
         with self._path.open("ab") as file:
             file.write(np.ascontiguousarray(rows).data)
-        self._rows += len(rows)
-        self._location = Location(os.fspath(self._path), rows.dtype.str, (self._rows, *rows.shape[1:]))
+        self._location = Location(os.fspath(self._path), rows.dtype.str, (count + len(rows), *shape))
+
+    def discard(self) -> None:
+        self._path.unlink(missing_ok=True)
 
     def open(self) -> np.ndarray:
         return self._location.open(self._keeping, writable=True)
@@ -104,8 +112,12 @@ def collect(
     folder = folder or CacheFolder()
     require_disk(folder.path if isinstance(folder, CacheFolder) else folder, size, what)
     file = ArrayFile(folder, what)
-    for part in parts:
-        file.append(part.astype(dtype, copy=False))
+    try:
+        for part in parts:
+            file.append(part.astype(dtype, copy=False))
+    except BaseException:
+        file.discard()
+        raise
     return file.open()
 
 

@@ -54,6 +54,11 @@ def _missing(name: str, example: Any, label: Any) -> InputError:
 
 def join_targets(splits: dict[str, np.ndarray]) -> Targets:
     """From what `read_target` gave for each split of a single output."""
+    return as_classes(splits) or Targets(join(splits))
+
+
+def as_classes(splits: dict[str, np.ndarray]) -> Targets | None:
+    """None unless the targets can be read as one class for each example."""
     (first_name, first), *others = splits.items()
     for name, y in others:
         if (y.dtype.kind == "U") != (first.dtype.kind == "U"):
@@ -61,15 +66,13 @@ def join_targets(splits: dict[str, np.ndarray]) -> Targets:
     if first.dtype.kind == "U":
         names, numbers = np.unique(np.concatenate(list(splits.values())), return_inverse=True)
         return Targets(numbers.astype(np.int32), tuple(names.tolist()))
-    if all(_is_one_hot(y) or _is_whole(y) for y in splits.values()):
-        return _number_classes(splits)
-    return Targets(join(splits))
+    return _number_classes(splits) if all(_is_one_hot(y) or _is_whole(y) for y in splits.values()) else None
 
 
 def read_labels(values: Any, name: str) -> np.ndarray:
     """The output that stands for each example's class: a whole number as it is, or a string's place among all."""
-    targets = join_targets({name: read_target(values, name)})
-    if not targets.classes:
+    targets = as_classes({name: read_target(values, name)})
+    if targets is None:
         raise InputError(f"{name} must be one class for each example: whole numbers, strings or one-hot rows.")
     return targets.y if targets.class_values is None else targets.class_values.ravel()[targets.y].astype(np.int64)
 

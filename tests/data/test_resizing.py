@@ -31,7 +31,18 @@ def test_every_source_of_arrays_is_resized():
     assert nl.load_dataset("digits", image_size=8).fingerprint == nl.load_dataset("digits").fingerprint
 
 
-@pytest.mark.parametrize(("shape", "size", "cause"), [((4,), 8, "applies to images"), ((4, 4), 10**6, "too large")])
+@pytest.mark.parametrize(
+    ("shape", "size", "cause"),
+    [((4,), 8, "applies to images"), ((4, 4), 10**6, "too large"), ((3, 32, 32), 28, "channels come first")],
+)
 def test_what_cannot_be_resized(shape, size, cause):
     with pytest.raises(ValueError, match=cause):
         nl.load_dataset(nl.Dataset.from_arrays(np.ones((30, *shape)), Y), image_size=size)
+
+
+def test_targets_that_are_images_follow_or_are_refused():
+    x = np.random.default_rng(0).random((30, 8, 8, 1))
+    dataset = nl.load_dataset(nl.Dataset.from_arrays(x, x), image_size=4)
+    assert dataset.y is dataset.x and dataset.y_test.shape == (6, 4, 4, 1)
+    with pytest.raises(ValueError, match="not its targets"):
+        nl.load_dataset(nl.Dataset.from_arrays(x, x > 0.5), image_size=4)

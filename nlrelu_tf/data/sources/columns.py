@@ -133,6 +133,9 @@ def _read_text(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Colum
     """Text is a category, unless it is numbers. Those that pandas can't read are refused, not made categories."""
     text = values[:_FIRST_ROWS].str.strip()
     filled = text[text != GAP]
+    if len(text) == len(values) and filled.str.lower().isin(("true", "false")).all():
+        text = text.str.lower().replace({"true": "1", "false": "0"})
+        filled = text[text != GAP]
     is_plain = pd.to_numeric(filled, errors="coerce").notna()
     if is_plain.mean() > 0.5 and len(values) > _FIRST_ROWS:
         text = values.str.strip()

@@ -6,25 +6,27 @@ import hashlib
 import io
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import replace
 from pathlib import Path
 from threading import Thread
 from typing import Any
 
-import numpy as np
+import tensorflow as tf
 import tensorflow_datasets as tfds
 from tensorflow_datasets.core.utils import gcs_utils
 from tensorflow_datasets.image_classification.mnist import MNIST
 
+from nlrelu_tf.data.cache import CacheFolder
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.resizing import resize_images
-from nlrelu_tf.data.sources.streams import read_stream
+from nlrelu_tf.data.sources.streams import decode_streams
+from nlrelu_tf.data.stored import file_stamp, load_once
 from nlrelu_tf.errors import InputError, fold_name
 
 _CONNECT_SECONDS = 4
 _MNIST_VALIDATION = 10_000
+_SPLITS = {"train": "training", "validation": "validation", "test": "test"}
 
 
 class MnistInOrder(MNIST):
@@ -45,21 +47,36 @@ def load_named(name: str, archive_dir: Path | None, image_size: tuple[int, int] 
         _require_image_classification(name, builder.info, image_size)
         if not builder.is_prepared():
             _prepare(name, builder, archive_dir)
-        splits = list(builder.info.splits) or ["train", "test"]  # Mock data doesn't list its splits.
-        if "train" not in splits:
-            raise InputError(f"{name} has no train split. It has: {', '.join(splits)}")
-        arrays: dict[str, Any] = {}
-        for split, suffix in (("train", ""), ("test", "_test"), ("validation", "_val")):
-            if split in splits:
-                x, y = _read_split(builder, split, image_size)
-                if y.min() >= 0:  # Some sets withhold their test labels.
-                    arrays |= {f"x{suffix}": x, f"y{suffix}": y}
-    dataset = Dataset.from_arrays(**arrays, name=name)
-    names = builder.info.features[builder.info.supervised_keys[1]].names
-    if names:
-        dataset = replace(dataset, classes=tuple(names[int(number)] for number in dataset.classes))
-    is_whole_mnist = name == "mnist" and len(dataset.y) > _MNIST_VALIDATION
-    return replace(dataset, validation_size=_MNIST_VALIDATION) if is_whole_mnist else dataset
+        files = sorted(Path(builder.data_dir).glob("*"))
+        if not files:  # Remote or mock data, in which a change wouldn't show.
+            return _decode(name, builder, image_size, CacheFolder())
+        source = (name, builder.data_dir, image_size)
+        return load_once(source, map(file_stamp, files), lambda folder: _decode(name, builder, image_size, folder))
+
+
+def _decode(name: str, builder: Any, image_size: tuple[int, int] | None, folder: CacheFolder) -> Dataset:
+    splits = list(builder.info.splits) or ["train", "test"]  # Mock data doesn't list its splits.
+    if "train" not in splits:
+        raise InputError(f"{name} has no train split. It has: {', '.join(splits)}")
+    streams, unused = {}, [split for split in splits if split not in _SPLITS]
+    for split in filter(splits.__contains__, _SPLITS):
+        stream = builder.as_dataset(split=split, as_supervised=True, read_config=tfds.ReadConfig(try_autocache=False))
+        if next(iter(stream))[1] < 0:  # Some sets withhold their test labels.
+            unused.append(split)
+        else:
+            streams[_SPLITS[split]] = (
+                stream.map(lambda x, y: (resize_images(x, image_size), y)) if image_size else stream
+            )
+    dataset = decode_streams(name, streams, folder, is_published=True)
+    changes: dict[str, Any] = {}
+    if names := builder.info.features[builder.info.supervised_keys[1]].names:
+        changes["classes"] = tuple(names[int(number)] for number in dataset.classes)
+    if unused:
+        changes["notes"] = (f"These splits are unlabelled or extra, and left out: {', '.join(unused)}.", *dataset.notes)
+    if name == "mnist" and dataset.size > _MNIST_VALIDATION:
+        changes["validation_size"] = _MNIST_VALIDATION
+    # These labels are classes, however many or rare, and no quantities.
+    return dataset.with_same_inputs(**changes, class_values=None)
 
 
 @contextlib.contextmanager
@@ -102,27 +119,32 @@ def _require_image_classification(name: str, info: Any, image_size: tuple[int, i
         raise InputError(f"The images of {name} differ in size. Give an image_size (--image-size).")
 
 
-def _read_split(builder: Any, split: str, image_size: tuple[int, int] | None) -> tuple[np.ndarray, np.ndarray]:
-    stream = builder.as_dataset(split=split, as_supervised=True, read_config=tfds.ReadConfig(try_autocache=False))
-    if image_size:
-        stream = stream.map(lambda x, y: (resize_images(x, image_size), y))
-    return read_stream(stream)
-
-
 def _prepare(name: str, builder: Any, archive_dir: Path | None) -> None:
-    archives, generate = builder.url_infos or {}, builder._download_and_prepare
+    # The builder lists the archives of all its configs. Only its requests show which this one needs.
+    known, generate = builder.url_infos or {}, builder._download_and_prepare
+    needed: dict[str, Any] = {}
 
-    def check_then_generate(*arguments: Any, **options: Any) -> Any:
-        if archive_dir is not None:
-            problems = [problem for info in archives.values() if (problem := _check_archive(archive_dir, info))]
-        else:
-            problems = [] if not archives or _answers(next(iter(archives))) else ["the download site doesn't answer"]
-        if problems:
-            raise InputError("; ".join(problems))
-        return generate(*arguments, **options)
+    def checked(download: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def check_then_download(urls: Any) -> Any:
+            asked = [str(getattr(url, "url", url)) for url in tf.nest.flatten(urls)]
+            needed.update({url: known.get(url) for url in asked})
+            if archive_dir is not None:
+                problems = [problem for url in asked if (problem := _check_archive(archive_dir, url, known.get(url)))]
+            else:
+                problems = [] if not asked or _answers(asked[0]) else ["the download site doesn't answer"]
+            if problems:
+                raise InputError("; ".join(problems))
+            return download(urls)
+
+        return check_then_download
+
+    def generate_with_checks(dl_manager: Any, **options: Any) -> Any:
+        dl_manager.download = checked(dl_manager.download)
+        dl_manager.download_and_extract = checked(dl_manager.download_and_extract)
+        return generate(dl_manager=dl_manager, **options)
 
     # tensorflow-datasets calls this only when it really needs the archives.
-    builder._download_and_prepare = check_then_generate
+    builder._download_and_prepare = generate_with_checks
     config = tfds.download.DownloadConfig(manual_dir=archive_dir, try_download_gcs=False)
     try:
         # It prints banners, and progress bars that are worth seeing only for a download.
@@ -131,10 +153,12 @@ def _prepare(name: str, builder: Any, archive_dir: Path | None) -> None:
                 stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
             builder.download_and_prepare(download_config=config)
     except Exception as error:
-        raise InputError(_instructions(name, str(error)[:1000], archives, archive_dir)) from error
+        raise InputError(_instructions(name, str(error)[:1000], builder, needed, archive_dir)) from error
 
 
-def _check_archive(folder: Path, expected: Any) -> str | None:
+def _check_archive(folder: Path, url: str, expected: Any) -> str | None:
+    if not (expected and expected.filename):
+        return f"tensorflow-datasets has no file name for {url}, so it can only download it"
     path = folder / expected.filename
     if not path.is_file():
         return f"{path} is missing"
@@ -161,7 +185,12 @@ def _answers(url: str) -> bool:
         return False
 
 
-def _instructions(name: str, cause: str, archives: dict[str, Any], archive_dir: Path | None) -> str:
-    files = "".join(f"\n  {info.filename}  from {url}" for url, info in archives.items())
+def _instructions(name: str, cause: str, builder: Any, needed: dict[str, Any], archive_dir: Path | None) -> str:
+    files = "".join(f"\n  {info.filename}  from {url}" for url, info in needed.items() if info and info.filename)
+    if by_hand := builder.MANUAL_DOWNLOAD_INSTRUCTIONS:
+        files += "\n  " + " ".join(by_hand.replace("manual_dir", "The folder").split())
+        cause = cause if needed else f"its files must be downloaded by hand ({cause.splitlines()[0].split('. ')[0]})"
     place = archive_dir or "a folder, and name it with --archive-dir (archive_dir= in Python)"
-    return f"Can't load {name}: {cause}.\nPut these files, still compressed, in {place}:{files}"
+    return f"Can't load {name}: {cause}." + (
+        f"\nPut these files, still compressed, in {place}:{files}" if files else ""
+    )

@@ -1,3 +1,4 @@
+import re
 import socket
 
 import pytest
@@ -6,6 +7,7 @@ import tensorflow_datasets as tfds
 import nlrelu_tf as nl
 from nlrelu_tf.data.sources import tfds as tfds_source
 from nlrelu_tf.data.sources.tfds import _answers
+from nlrelu_tf.errors import InputError
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +17,7 @@ def _empty_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(tfds_source, "_answers", lambda url: False)
 
 
-def test_real_mnist_keeps_its_original_order(real_data):
+def test_real_mnist_keeps_its_original_order_and_is_decoded_once(real_data, monkeypatch):
     mnist = nl.load_dataset("MNIST", real_data / "mnist")
     training, validation = mnist.partition()
     assert (list(mnist.y[:5]), list(mnist.y_test[:5])) == ([5, 0, 4, 1, 9], [7, 2, 1, 0, 4])
@@ -25,6 +27,8 @@ def test_real_mnist_keeps_its_original_order(real_data):
         10_000,
         (10_000, 28, 28, 1),
     )
+    monkeypatch.setattr(tfds_source, "decode_streams", None)
+    assert nl.load_dataset("mnist").fingerprint == mnist.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -58,6 +62,15 @@ def test_damaged_and_missing_archives_are_named(tmp_path):
         nl.load_dataset("mnist", tmp_path)
     assert "train-images-idx3-ubyte.gz is damaged" in str(error.value)
     assert "t10k-labels-idx1-ubyte.gz is missing" in str(error.value)
+
+
+def test_only_the_archives_that_are_needed_are_named(tmp_path):
+    with pytest.raises(ValueError, match=r"imagenette2-160.tgz is missing") as error:
+        nl.load_dataset("imagenette/160px-v2", tmp_path, image_size=32)
+    assert set(re.findall(r"imagenette[\w-]*\.tgz", str(error.value))) == {"imagenette2-160.tgz"}
+    for folder in (tmp_path, None):
+        with pytest.raises(InputError, match=r"(?s)by hand.*ILSVRC2012_img_train.tar"):
+            nl.load_dataset("imagenet2012", folder, image_size=32)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("mnst", "Did you mean mnist"), ("iris", "not an image classification")])
