@@ -56,9 +56,10 @@ def kind_of(item: Any) -> Kind | None:
     if kind is keras.layers.Activation:
         return kind_of(item.activation)
     if kind is keras.layers.Lambda:
-        return _kind_by_values(functools.partial(item.function, **item.arguments))
+        found = _kind_by_values(functools.partial(item.function, **item.arguments))
+        return None if found and found.name == "capped_relu" else found  # More likely, it clips values to a range.
     if kind in (keras.layers.ReLU, keras.layers.LeakyReLU, keras.layers.ELU):
-        return _kind_of_operation(item, ("max_value", "negative_slope", "threshold", "alpha"))
+        return _kind_of_layer(item, ("max_value", "negative_slope", "threshold", "alpha"))
     if isinstance(item, keras.Operation):
         is_candidate = kind.__module__ in _ACTIVATION_OPS or (kind.__name__, kind.__module__[:6]) == ("Tanh", "keras.")
         return _kind_by_values(item.call) if is_candidate else None
@@ -74,7 +75,7 @@ def _kind_of_keras_function(function: Callable[..., Any]) -> Kind | None:
     return _kind_by_values(function)
 
 
-def _kind_of_operation(layer: keras.Layer, settings: tuple[str, ...]) -> Kind | None:
+def _kind_of_layer(layer: keras.Layer, settings: tuple[str, ...]) -> Kind | None:
     values = tuple((name, getattr(layer, name)) for name in settings if hasattr(layer, name))
     return _kind_of_settings(type(layer), values)
 
@@ -106,7 +107,8 @@ def _kind_by_values(function: Callable[..., Any]) -> Kind | None:
         return None
 
     def fits(expected: np.ndarray) -> bool:
-        return bool(np.allclose(y, expected, rtol=1e-5, atol=2e-6))
+        # maximum(x, 1e-7) guards a logarithm, and is no ReLU.
+        return bool(np.allclose(y, expected, rtol=1e-5, atol=2e-6) and np.all(y[expected == 0] <= 0))
 
     for kind, expected in _fixed_forms():
         if fits(expected):
@@ -121,10 +123,11 @@ def _kind_by_values(function: Callable[..., Any]) -> Kind | None:
         return Kind("celu")
     if 0 < y[_ONE] < 10 and fits(np.log1p(math.expm1(y[_ONE]) * np.maximum(x, 0))):
         return Kind("nlrelu", f"nlrelu:{math.expm1(y[_ONE]):.6g}")
-    # What is left of Keras's ReLU: the identity from a threshold up to a cap, and a line below.
-    passed = np.flatnonzero(np.isclose(y, np.minimum(x, top)) & (x > 0))
-    if top > 0 and passed.size and 0 <= floor < -x[0]:
-        slope = (y[1] - y[0]) / (x[1] - x[0])
-        if fits(np.where(x >= x[passed[0]], np.minimum(x, top), y[_MINUS_ONE] + slope * (x + 1))):
+    # What is left of Keras's ReLU: the identity from a threshold up to a cap, and a flatter line below.
+    passed = np.flatnonzero(np.isclose(y, np.minimum(x, top), rtol=1e-6) & (x > 0) & (x < x[-1]))
+    slope = (y[1] - y[0]) / (x[1] - x[0])
+    if top > 0 and passed.size and 0 <= slope < 0.999 and np.all(y[: passed[0]] <= 0):
+        expected = np.where(x >= x[passed[0]], np.minimum(x, top), y[_MINUS_ONE] + slope * (x + 1))
+        if np.allclose(y, expected, rtol=1e-5, atol=1e-4) and (slope > 0 or floor == 0):
             return Kind("capped_relu", top=top) if top < x[-1] else Kind("thresholded_relu")
     return None

@@ -41,4 +41,5 @@ def rectifiers_in_code(layer: Any) -> list[str]:
 
 def _names_in(code: types.CodeType) -> set[str]:
     inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return {*code.co_names, *(text for text in code.co_consts if isinstance(text, str))}.union(*inner)
+    texts = code.co_consts if {"Activation", "activations"} & set(code.co_names) else ()
+    return {*code.co_names, *(text for text in texts if isinstance(text, str))}.union(*inner)

@@ -1,6 +1,7 @@
 """How values flow through a model, seen by tracing it once. It is the same for every way of writing a model."""
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -73,10 +74,10 @@ class Call:
 
 @dataclass
 class Flow:
-    """The calls of each place, and the TensorFlow variables that the trace read."""
+    """The calls of each place, and what a TensorFlow graph took from outside."""
 
     calls: dict[Place, list[Call]] = field(default_factory=lambda: defaultdict(list))
-    variables_read: list[Any] = field(default_factory=list)
+    captures: list[Any] = field(default_factory=list)
 
 
 def functions_of(layer: Any) -> dict[Address, Callable[..., Any]]:
@@ -158,7 +159,7 @@ class _Recorder:
             for step in self._origins(outputs):
                 step.is_output = True
             for tensor in outputs[:1]:
-                self.flow.variables_read += getattr(getattr(tensor, "graph", None), "variables", ())
+                self.flow.captures += getattr(getattr(tensor, "graph", None), "external_captures", ())
             return outputs
 
         try:
@@ -241,9 +242,9 @@ class _Recorder:
                 self._known[id(current)] = current, step
 
     def _guess(self, tensor: Any, weights: list[keras.Variable]) -> Step | None:
-        """Without a graph, takes a tensor to come from the latest one of its shape, or else from the latest."""
+        """Without a graph, takes a tensor to come from the latest one of its size, or else from the latest."""
         earlier = [(known, step) for known, step in reversed(self._known.values()) if step is not None]
-        alike = next((step for known, step in earlier if _shape_of(known) == _shape_of(tensor)), None)
+        alike = next((step for known, step in earlier if _size_of(known) == _size_of(tensor)), None)
         if isinstance(self._frames[-1].owner, keras.Sequential | keras.Function):  # Only a cast goes unseen here.
             return alike and Step("move", [alike])
         return Step("unseen" if alike and not weights else "other", [alike or earlier[0][1]], weights)
@@ -267,6 +268,10 @@ def _tensors_in(values: Any) -> list[Any]:
 
 def _is_float(tensor: Any) -> bool:
     return "float" in str(tensor.dtype)
+
+
+def _size_of(tensor: Any) -> int:
+    return math.prod(size or 1 for size in _shape_of(tensor) or ())
 
 
 def _shape_of(tensor: Any) -> tuple[int | None, ...] | None:

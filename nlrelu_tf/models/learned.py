@@ -13,7 +13,7 @@ from nlrelu_tf.errors import InputError, one_of
 from nlrelu_tf.internals.snapshot import Snapshot
 from nlrelu_tf.internals.variables import own_weights, parameters_of
 from nlrelu_tf.models.initializers import find_initializers
-from nlrelu_tf.models.inspection import all_layers, is_stock
+from nlrelu_tf.models.inspection import addresses, is_stock
 from nlrelu_tf.models.seeding import Initializer, seeded
 
 # How often an untrained weight may be taken for a trained one.
@@ -103,7 +103,7 @@ def _weights_of(snapshot: Snapshot, parts: list[Any]) -> list[_Weight]:
     numbers = {id(part): number for number, part in enumerate(parts)}
     initializers = find_initializers(snapshot)
     found: dict[int, _Weight] = {}
-    for layer in all_layers(parts[0]):
+    for layer in (item for item in addresses(parts[0]) if isinstance(item, keras.Layer)):
         for variable in own_weights(layer):
             number = numbers[id(variable)]
             initializer = initializers.get(number)

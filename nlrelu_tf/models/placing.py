@@ -9,7 +9,7 @@ import keras
 from nlrelu_tf.internals.snapshot import Snapshot
 from nlrelu_tf.internals.variables import allocate, unlocked
 from nlrelu_tf.models.flow import functions_of
-from nlrelu_tf.models.inspection import Address, addresses, follow, is_graph, with_item
+from nlrelu_tf.models.inspection import Address, follow, is_graph, members, with_item
 
 _REPLACED = "_replaced_activations"
 
@@ -84,17 +84,36 @@ class WithActivations:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
         layer = keras.saving.deserialize_keras_object(config["layer"])
-        replaced = [tuple(entry["address"]) for entry in config["activations"]]
-        _check_addresses(layer, replaced)
-        for address, entry in zip(replaced, config["activations"], strict=True):
-            new = place(layer, address, keras.activations.deserialize(entry["activation"]))
-            allocate(getattr(new, "variables", ()))
-        _remember(layer, replaced)
+        for entry in config["activations"]:
+            _place_saved(layer, tuple(entry["address"]), entry["activation"])
+        _remember(layer, [tuple(entry["address"]) for entry in config["activations"]])
         return layer
 
 
-def _check_addresses(layer: keras.Layer, replaced: list[Address]) -> None:
-    """A file may only name what a layer holds, and no other attribute."""
-    held = {(*start, *inside) for owner, start in addresses(layer).items() for inside in [(), *functions_of(owner)]}
-    if missing := set(replaced) - (held - {()}):
-        raise ValueError(f"The saved layer {layer.name!r} has no activation at {missing}.")
+def _place_saved(layer: keras.Layer, address: Address, saved: Any) -> None:
+    """Waits for any layer on the way that makes its parts only when it is built."""
+    # A file may only name the layers and functions that a layer holds, and no other attribute.
+    held = {steps: item for steps, item in members(layer) if isinstance(item, keras.Operation)}
+    if address in held or address in functions_of(layer):
+        saved = dict(saved) if isinstance(saved, dict) else saved
+        build_config = saved.pop("build_config", None) if isinstance(saved, dict) else None
+        new = place(layer, address, keras.activations.deserialize(saved))
+        allocate(getattr(new, "variables", ()))
+        if build_config and not new.built:
+            new.build_from_config(build_config)
+        return
+    for steps, inner in held.items():
+        if address[: len(steps)] == steps and isinstance(inner, keras.Layer):
+            _place_saved(inner, address[len(steps) :], saved)
+            return
+    if layer.built:
+        raise ValueError(f"The saved layer {layer.name!r} has no activation at {address}.")
+    build = layer.build
+
+    @functools.wraps(build)
+    def build_then_place(*args: Any, **kwargs: Any) -> None:
+        vars(layer)["build"] = build
+        build(*args, **kwargs)
+        _place_saved(layer, address, saved)
+
+    vars(layer)["build"] = build_then_place

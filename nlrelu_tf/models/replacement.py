@@ -111,9 +111,9 @@ def _zeros_like(tensor: keras.KerasTensor) -> Any:
 
 
 def _require_independence(model: keras.Model, flow: Flow) -> None:
-    read = set(map(id, flow.variables_read))
+    read = set(map(id, flow.captures))
     for variable in model.weights if read else ():
-        if id(variable.value) in read:
+        if id(variable.handle) in read:
             raise InputError(
                 f"The code of {model.name!r} reaches its weight {variable.path!r} through a global or a class's "
                 "closure, so a copy would still use the original's. Keep that layer or variable in an attribute."
