@@ -17,6 +17,7 @@ from keras import layers
 from nlrelu_tf.activations.catalogue import is_activation_layer, is_rising
 from nlrelu_tf.models.inspection import all_layers, is_stock
 from nlrelu_tf.networks.response_normalization import LocalResponseNormalization
+from nlrelu_tf.training.cpu.normalization import can_normalize, normalize_batch
 from nlrelu_tf.training.cpu.product_convolution import plan_convolution
 from nlrelu_tf.training.cpu.windows import Axis, materialize, max_pool
 
@@ -48,6 +49,8 @@ class Shortcuts:
         for layer in all_layers(model):
             if type(layer) is layers.Dropout and layer.noise_shape is None and layer.rate > 0 and fused:
                 self.calls[layer] = partial(_drop_out, layer)
+            elif type(layer) is layers.BatchNormalization and not fused and can_normalize(layer):
+                self.calls[layer] = partial(_normalize_batch, layer, layer.call)
             elif shortcut := self._shortcut_for(layer):
                 self.calls[layer] = partial(_on_static_maps, partial(shortcut, layer), layer.call)
 
@@ -142,6 +145,14 @@ def _on_static_maps(shortcut: Callable[..., tf.Tensor], plain: Any, inputs: Any,
 def _axes(x: tf.Tensor, window: tuple[int, int], layer: keras.Layer) -> tuple[Axis, Axis]:
     rows, columns = (Axis(x.shape[1 + axis], window[axis], layer.strides[axis], layer.padding) for axis in (0, 1))
     return rows, columns
+
+
+def _normalize_batch(layer: keras.Layer, plain: Any, inputs: tf.Tensor, training: Any = None, mask: Any = None) -> Any:
+    rank = inputs.shape.rank
+    on_static_maps = inputs.shape.num_elements() and rank > 2 and layer.axis in (-1, rank - 1)
+    if training is True and mask is None and on_static_maps:
+        return normalize_batch(layer, inputs)
+    return plain(inputs, training=training, mask=mask)
 
 
 def _drop_out(layer: layers.Dropout, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
