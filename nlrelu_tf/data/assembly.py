@@ -55,7 +55,15 @@ def assemble(
     return dataset
 
 
-def arrange(x: Nest, hashes: np.ndarray, targets: Targets, sizes: Sizes, *, is_published: bool = False) -> Arrangement:
+def arrange(
+    x: Nest,
+    hashes: np.ndarray,
+    targets: Targets,
+    sizes: Sizes,
+    *,
+    is_published: bool = False,
+    draw: splits.Draw = splits.draw_as_scikit_learn,
+) -> Arrangement:
     notes, count = check_overlap(x, hashes, sizes.slices(), is_published=is_published), sizes.training
     groups = find_groups(x, hashes[:count])
     if groups is not None and not (sizes.validation and sizes.test):
@@ -66,7 +74,7 @@ def arrange(x: Nest, hashes: np.ndarray, targets: Targets, sizes: Sizes, *, is_p
     if sizes.test:
         return Arrangement(None, sizes, tuple(notes))
     strata = strata_of(targets.y[:count], targets.classes, targets.class_values) if targets.classes else None
-    kept, held = splits.hold_out(count, splits.TEST_SHARE, strata, groups)
+    kept, held = splits.hold_out(count, splits.TEST_SHARE, strata, groups, draw)
     how = "random" if strata is None else "stratified"
     notes.insert(0, f"No test split was given: a {how} {len(held):,} examples were held out as one.")
     order = np.concatenate([kept, np.arange(count, len(hashes)), held])

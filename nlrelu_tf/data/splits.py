@@ -5,6 +5,7 @@ example's first copy, or is None; copies stay on one side. scikit-learn is slow 
 """
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,29 +17,47 @@ _SEED = 0
 _OUTSIZED = 5
 
 Indices = tuple[np.ndarray, np.ndarray]
+# Draws `size` of `count` places, stratified by `labels` if there are any.
+Draw = Callable[[int, int, np.ndarray | None], np.ndarray]
 
 
-def hold_out(count: int, share: float, strata: np.ndarray | None, groups: np.ndarray | None) -> Indices:
-    """The indices to keep and to hold out. A class's only example is kept."""
+def draw_as_scikit_learn(size: int, count: int, labels: np.ndarray | None) -> np.ndarray:
     from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
 
+    splitter = (ShuffleSplit if labels is None else StratifiedShuffleSplit)(1, test_size=size, random_state=_SEED)
+    return next(splitter.split(np.empty(count), labels))[1]
+
+
+def draw_evenly(size: int, count: int, labels: np.ndarray | None) -> np.ndarray:
+    """Evenly spaced places in a shuffled list that is sorted by class.
+
+    This is for tables: scikit-learn takes about as long to split a million rows as pandas does to read them.
+    """
+    order = np.random.RandomState(_SEED).permutation(count)
+    if labels is not None:
+        order = order[np.argsort(labels.astype(np.min_scalar_type(labels.max()))[order], kind="stable")]
+    return order[(2 * np.arange(size) + 1) * count // (2 * size)]
+
+
+def hold_out(
+    count: int, share: float, strata: np.ndarray | None, groups: np.ndarray | None, draw: Draw = draw_as_scikit_learn
+) -> Indices:
+    """The indices to keep and to hold out. A class's only example is kept."""
     units = _units(count, groups)
     if groups is not None:
         # One example with very many copies, such as a blank image, would fill the held-out part.
         copies = np.bincount(groups)[units]
         units = units[copies <= max(share * count / _OUTSIZED, _OUTSIZED * np.median(copies))]
-    splitter, labels, least = ShuffleSplit, None, 1
+    labels, least = None, 1
     if strata is not None:
-        counts = np.bincount(strata[units])
-        units = units[counts[strata[units]] > 1]
-        splitter, labels, least = StratifiedShuffleSplit, strata[units], int(np.count_nonzero(counts > 1))
+        labels = strata[units]
+        is_splittable = np.bincount(labels) > 1
+        units, labels = (part[is_splittable[labels]] for part in (units, labels))
+        least = int(np.count_nonzero(is_splittable))
     if len(units) < 2:
         needed = "there must be" if strata is None else "each class needs"
         raise InputError(f"{count:,} examples are too few to split: {needed} at least three that differ.")
-    _, held = next(
-        splitter(1, test_size=max(least, round(share * len(units))), random_state=_SEED).split(units, labels)
-    )
-    return _sides(count, units[held], groups)
+    return _sides(count, units[draw(max(least, round(share * len(units))), len(units), labels)], groups)
 
 
 def fold_of(count: int, folds: int, fold: int, strata: np.ndarray | None, groups: np.ndarray | None) -> Indices:

@@ -61,7 +61,7 @@ class CategoryColumn:
 
     def encode(self, places: np.ndarray, out: np.ndarray) -> None:
         """From each row's place in `categories`, or −1."""
-        out[:] = places[:, None] == np.arange(len(self.categories))
+        out.T[:] = np.arange(len(self.categories), dtype=places.dtype)[:, None] == places
 
     def layers(self, prefix: str) -> tuple[Any, list[Any]]:
         import keras

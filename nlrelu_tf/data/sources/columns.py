@@ -15,6 +15,7 @@ from nlrelu_tf.errors import InputError
 MOST_CATEGORIES = 100
 _FEW_VALUES = 10
 _FIRST_ROWS = 1000
+_LARGEST = float(np.finfo(np.float32).max)
 _SIGNS = r"[\s$€£¥%()+\-−–']*"
 _DIGITS = r"(\d{1,3}([\s,.'’]\d{2,3})*[\s,.'’]\d{3}|\d+)([.,]\d+)?([eE][+-]?\d+)?"  # noqa: RUF001
 # As spreadsheets format numbers: 1,5 and 1 234.50 and $12 and 7%.
@@ -30,23 +31,23 @@ class Numbers:
     name: str
     values: np.ndarray
 
+    @cached_property
     def gaps(self) -> np.ndarray:
         return np.isnan(self.values)
 
     @cached_property
     def compact(self) -> np.ndarray:
         """Equal values, and all gaps, have equal bytes here."""
-        values = self.values.astype(np.float32) + np.float32(0)
-        values[np.isnan(values)] = np.nan
+        values = np.add(self.values, 0, dtype=np.float32)
+        values[self.gaps] = np.nan
         return values
 
     def fit(self, rows: np.ndarray) -> tuple[NumberColumn, np.ndarray]:
         """The encoding that the training `rows` give, and what it encodes."""
         values = self.compact.take(rows)
-        gaps = np.isnan(values)
-        known = np.sort(values)[: len(values) - np.count_nonzero(gaps)]
-        median = float(known[len(known) // 2]) if known.size else 0.0
-        return NumberColumn(self.name, median, bool(gaps.any())), self.compact
+        values.sort()
+        known = int(np.searchsorted(values, np.float32(np.nan)))
+        return NumberColumn(self.name, float(values[known // 2]) if known else 0.0, known < len(values)), self.compact
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Categories:
     def are_numbers(self) -> bool:
         return not isinstance(self.spellings[0][0], str)
 
+    @cached_property
     def gaps(self) -> np.ndarray:
         return self.codes == (self.names.index(GAP) if GAP in self.names else -1)
 
@@ -108,7 +110,8 @@ def read_column(series: pd.Series) -> Column | None:
 
 
 def _numbers(series: pd.Series, values: np.ndarray) -> Numbers:
-    if (beyond := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)).size:
+    if max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
+        beyond = np.flatnonzero(np.abs(values) > _LARGEST)
         raise InputError(
             f"The column {series.name!r} holds {values[beyond[0]]:g} in row {series.index[beyond[0]]}, which is "
             "beyond float32."
@@ -170,21 +173,22 @@ def reason_to_leave_out(column: Column | None, targets: Targets, rows: int) -> s
     """Why a column isn't learned from, judged by its first `rows`, which exclude any test split that was given."""
     if column is None:
         return "neither numbers nor categories (derive numbers from a date)"
-    filled = ~column.gaps()[:rows]
+    filled = ~column.gaps[:rows]
     if not filled.any():
         return "empty"
     if repeats_target(column, targets, rows):
         return "a copy of the target"
     if isinstance(column, Numbers):
-        return "an identifier" if _is_identifier(column.name, column.values[:rows][filled]) else None
+        return "an identifier" if _is_identifier(column.name, column.values[:rows], filled) else None
     distinct = np.count_nonzero(np.bincount(column.codes[:rows][filled]))
     return "an identifier or free text" if distinct > _FEW_VALUES and distinct >= filled.sum() / 2 else None
 
 
-def _is_identifier(name: str, values: np.ndarray) -> bool:
+def _is_identifier(name: str, values: np.ndarray, filled: np.ndarray) -> bool:
     """Whole numbers that are named as an identifier, or that avoid each other as no measurement would."""
-    if (values[:_FIRST_ROWS] % 1).any():
+    if (values[:_FIRST_ROWS] % 1 > 0).any():
         return False
+    values = values[filled]
     count, ordered = len(values), np.sort(values)
     repeats = np.count_nonzero(ordered[1:] == ordered[:-1])
     if repeats > count / 2 or count <= _FEW_VALUES or (values != np.round(values)).any():
@@ -199,12 +203,13 @@ def repeats_target(column: Column, targets: Targets, rows: int) -> bool:
     if not isinstance(targets.y, np.ndarray) or targets.y.ndim > 2:
         return False
     values = column.values if isinstance(column, Numbers) else column.codes
-    known = np.flatnonzero(~column.gaps()[:rows])
-    if len(known) < _FEW_VALUES:
-        return False
 
-    def agrees(picked: np.ndarray) -> bool:
-        mine, y = values[picked], targets.y[picked]
+    def agrees(step: int) -> bool | None:
+        """Judges by every `step`th row. None if those can't tell."""
+        known = ~column.gaps[:rows:step]
+        mine, y = values[:rows:step][known], targets.y[:rows:step][known]
+        if len(y) < _FEW_VALUES or not np.ptp(y):
+            return None
         if targets.classes and _is_renaming(mine, y):
             return True
         if isinstance(column, Categories) or (targets.classes and targets.class_values is None):
@@ -213,8 +218,7 @@ def repeats_target(column: Column, targets: Targets, rows: int) -> bool:
         return any(_is_rescaling(mine, output) for output in y.reshape(len(y), -1).T)
 
     # Nearly every column fails on a sample already.
-    sample = known[:: max(1, len(known) // _FIRST_ROWS)]
-    return (np.ptp(targets.y[sample]) == 0 or agrees(sample)) and agrees(known)
+    return agrees(max(1, rows // _FIRST_ROWS)) is not False and bool(agrees(1))
 
 
 def _is_renaming(values: np.ndarray, classes: np.ndarray) -> bool:

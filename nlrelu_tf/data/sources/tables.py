@@ -1,8 +1,11 @@
 """Tables: a DataFrame, or a CSV, TSV or Parquet file."""
 
 import difflib
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +15,13 @@ import pandas as pd
 from nlrelu_tf.data.assembly import Sizes, Weights, arrange, cut
 from nlrelu_tf.data.copies import hash_examples
 from nlrelu_tf.data.dataset import Dataset
-from nlrelu_tf.data.sources.columns import Categories, Numbers, read_column, reason_to_leave_out, repeats_target
+from nlrelu_tf.data.sources.columns import Categories, Column, Numbers, read_column, reason_to_leave_out, repeats_target
+from nlrelu_tf.data.splits import draw_evenly
 from nlrelu_tf.data.storage import collect
 from nlrelu_tf.data.table import Table
 from nlrelu_tf.data.targets import Targets, join_targets
 from nlrelu_tf.errors import InputError
+from nlrelu_tf.machine import core_count
 
 # A block of this many features stays in the processor's cache while its columns are written.
 _BLOCK_VALUES = 1 << 18
@@ -43,7 +48,13 @@ def _read_file(path: Path) -> pd.DataFrame:
         with warnings.catch_warnings():
             # Rows that are longer than the header would lose their last values, with only a warning.
             warnings.simplefilter("error", pd.errors.ParserWarning)
-            frame = pd.read_csv(path, sep="\t" if ".tsv" in suffixes else ",", index_col=False, low_memory=False)
+            warnings.simplefilter("error", pd.errors.DtypeWarning)
+            read = partial(pd.read_csv, path, sep="\t" if ".tsv" in suffixes else ",", index_col=False)
+            try:
+                frame = read()
+            except pd.errors.DtypeWarning:
+                # The quick way gave a column different types in different parts of the file.
+                frame = read(low_memory=False)
     except UnicodeError as error:
         raise InputError(f'{path} is not UTF-8 text: {error}. Save it as "CSV UTF-8".') from error
     except (ValueError, OSError, EOFError, pd.errors.ParserWarning) as error:
@@ -92,7 +103,7 @@ def _read_targets(series: list[pd.Series]) -> Targets:
         column = read_column(given)
         if column is None:
             raise InputError(f"The target {given.name!r} must hold numbers or labels. Its type is {given.dtype}.")
-        if (gaps := np.flatnonzero(column.gaps())).size:
+        if (gaps := np.flatnonzero(column.gaps)).size:
             raise InputError(
                 f"The target {given.name!r} has {gaps.size:,} missing, first in row {given.index[gaps[0]]}. Remove "
                 "those rows or fill them in. In a file, pandas takes NA, None and null for gaps too."
@@ -115,30 +126,38 @@ def load_frames(name: str, frames: list[Any], targets: Targets, sizes: Sizes, we
         raise InputError("x is a DataFrame with text or gaps, so the other splits' inputs must be DataFrames too.")
     frame = frames[0] if len(frames) == 1 else pd.concat(frames)
     _require_distinct_names(frame)
-    columns, left_out = [], dict[str, list[str]]()
-    for label, series in frame.items():
+
+    def examine(series: pd.Series) -> tuple[Column | None, str | None]:
         column = read_column(series)
-        if reason := reason_to_leave_out(column, targets, sizes.training):
-            left_out.setdefault(reason, []).append(str(label))
-        elif column is not None:
-            columns.append(column)
-    notes = [f"Not learned from, as {reason}: {_list(names)}." for reason, names in left_out.items()]
-    if not columns:
-        raise InputError(" ".join(["The table has no column to learn from.", *notes]))
+        return column, reason_to_leave_out(column, targets, sizes.training)
 
-    raw = tuple(column.compact for column in columns)
-    arrangement = arrange(raw, hash_examples(raw), targets, sizes)
-    order = np.arange(len(frame)) if arrangement.order is None else arrangement.order
-    fitted = [column.fit(order[: arrangement.sizes.training]) for column in columns]
-    table = Table(tuple(encoding for encoding, _ in fitted))
-    x = _encode(table, [values for _, values in fitted], order, name)
+    # NumPy and Arrow let go of the interpreter's lock, so threads share the work on columns.
+    with ThreadPoolExecutor(core_count()) as pool:
+        examined = list(pool.map(examine, [series for _, series in frame.items()]))
+        left_out: dict[str, list[str]] = {}
+        for label, (_, reason) in zip(frame.columns, examined, strict=True):
+            if reason:
+                left_out.setdefault(reason, []).append(str(label))
+        notes = [f"Not learned from, as {reason}: {_list(names)}." for reason, names in left_out.items()]
+        columns = [column for column, reason in examined if column and not reason]
+        if not columns:
+            raise InputError(" ".join(["The table has no column to learn from.", *notes]))
+
+        raw = tuple(column.compact for column in columns)
+        arrangement = arrange(raw, hash_examples(raw), targets, sizes, draw=draw_evenly)
+        order = np.arange(len(frame)) if arrangement.order is None else arrangement.order
+        training = order[: arrangement.sizes.training]
+        encodings, values = zip(*pool.map(lambda column: column.fit(training), columns), strict=True)
+        table = Table(encodings)
+        shape = (len(order), len(table.features))
+        x = collect(_encode(table, values, order, pool), shape, np.float32, name)
     dataset = cut(name, x, targets, arrangement, weights, table=table)
-    return dataset.with_same_inputs(notes=(*_describe(table, [values for _, values in fitted]), *notes, *dataset.notes))
+    return dataset.with_same_inputs(notes=(*_describe(table, values), *notes, *dataset.notes))
 
 
-def _encode(table: Table, columns: list[np.ndarray], order: np.ndarray, name: str) -> np.ndarray:
+def _encode(table: Table, columns: Sequence[np.ndarray], order: np.ndarray, pool: Executor) -> Iterator[np.ndarray]:
+    """The features of the rows in `order`, a block at a time."""
     ends = np.cumsum([len(encoding.features) for encoding in table.columns]).tolist()
-    rows_at_once = max(1, _BLOCK_VALUES // ends[-1])
 
     def block(rows: np.ndarray) -> np.ndarray:
         features = np.empty((len(rows), ends[-1]), np.float32, order="F")
@@ -146,11 +165,16 @@ def _encode(table: Table, columns: list[np.ndarray], order: np.ndarray, name: st
             encoding.encode(values.take(rows), features[:, start:end])
         return features
 
-    blocks = (block(order[start : start + rows_at_once]) for start in range(0, len(order), rows_at_once))
-    return collect(blocks, (len(order), ends[-1]), np.float32, name)
+    blocks = np.array_split(order, math.ceil(len(order) * ends[-1] / _BLOCK_VALUES))
+    # The next block is made while this one is stored.
+    ahead = pool.submit(block, blocks[0])
+    for rows in blocks[1:]:
+        ready, ahead = ahead.result(), pool.submit(block, rows)
+        yield ready
+    yield ahead.result()
 
 
-def _describe(table: Table, columns: list[np.ndarray]) -> list[str]:
+def _describe(table: Table, columns: Sequence[np.ndarray]) -> list[str]:
     categories, filled, capped = [], [], []
     for encoding, values in zip(table.columns, columns, strict=True):
         if values.dtype.kind == "i":

@@ -195,3 +195,12 @@ def test_a_saved_model_takes_the_raw_columns_with_gaps_and_new_categories():
     np.testing.assert_array_equal(predict(table.loc[x[:, 0].astype(int)]), x)
     are_categories = [name.startswith(("town", "zone")) for name in dataset.table.features]
     assert not predict(table.assign(town="Lima", zone=7))[:, are_categories].any()
+
+
+@given(st.lists(st.integers(3, 60), min_size=2, max_size=6))
+def test_the_test_split_of_a_sorted_table_is_stratified(counts):
+    y = np.repeat(np.arange(len(counts)), counts)
+    dataset = nl.load_dataset(pd.DataFrame({"n": np.sin(np.arange(len(y))), "y": y}), target="y")
+    share = dataset.test_size / len(y)
+    assert np.abs(np.bincount(dataset.y_test, minlength=len(counts)) - share * np.array(counts)).max() <= 1
+    assert set(dataset.y) == set(y)
