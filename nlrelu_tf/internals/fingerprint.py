@@ -1,5 +1,6 @@
 """A hash of what a traced TensorFlow graph computes."""
 
+import graphlib
 import hashlib
 from collections.abc import Iterable
 from typing import Any
@@ -82,14 +83,13 @@ def _hash_graph(graph: Any, functions: dict[str, bytes]) -> bytes:
 
     hashes: dict[str, bytes] = {}
     places = {tensor.op.name: place for place, tensor in enumerate(graph.inputs)}
-    draws = 0
-    for op in graph.get_operations():
+    # Two random ops with the same inputs draw different values.
+    draws = {op.name: place for place, op in enumerate(op for op in graph.get_operations() if _is_draw(op))}
+    for op in _inputs_first(graph.get_operations()):
         if op.type in _OPAQUE:
             raise _OpaqueError
         attributes = op.node_def.attr
-        # Two random ops with the same inputs draw different values.
-        draws += "seed2" in attributes
-        parts = [f"{op.type} {places.get(op.name)} {draws if 'seed2' in attributes else ''}".encode()]
+        parts = [f"{op.type} {places.get(op.name)} {draws.get(op.name)}".encode()]
         if not _is_message(op):
             for name in sorted(attributes):
                 if name not in _NAMES_AND_SEEDS and not name.startswith("_"):
@@ -97,10 +97,20 @@ def _hash_graph(graph: Any, functions: dict[str, bytes]) -> bytes:
         inputs = [hashes[tensor.op.name] + b"%d" % tensor.value_index for tensor in op.inputs]
         parts += sorted(inputs) if op.type in _UNORDERED else inputs
         parts += [str(tensor.shape).encode() for tensor in op.outputs]
-        # An op may be told to wait for one that was made after it. That one is still hashed by itself.
-        parts += sorted(hashes.get(earlier.name, b"") for earlier in op.control_inputs)
+        parts += sorted(hashes[earlier.name] for earlier in op.control_inputs)
         hashes[op.name] = _hash(parts)
     return _hash([*sorted(hashes.values()), *(hashes[tensor.op.name] for tensor in graph.outputs)])
+
+
+def _inputs_first(ops: list[tf.Operation]) -> list[tf.Operation]:
+    """The gradient of a loop gives that loop inputs that were made after it."""
+    by_name = {op.name: op for op in ops}
+    needs = {op.name: [x.op.name for x in op.inputs] + [earlier.name for earlier in op.control_inputs] for op in ops}
+    return [by_name[name] for name in graphlib.TopologicalSorter(needs).static_order()]
+
+
+def _is_draw(op: tf.Operation) -> bool:
+    return any(attribute.name == "seed2" for attribute in op.op_def.attr)
 
 
 def _is_message(op: tf.Operation) -> bool:

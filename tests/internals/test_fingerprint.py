@@ -24,13 +24,23 @@ def table(value):
     return lambda x: held[tf.cast(x, tf.int32)]
 
 
+def gradient_of_a_loop(value):
+    def step(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            (y,) = tf.while_loop(lambda y: y[0] < 9, lambda y: [tf.sin(y) * value], [x])
+        return tape.gradient(y, x)
+
+    return step
+
+
 @pytest.mark.parametrize(
     "make",
     [
         lambda value: lambda x: x * np.full(3, value, "float32"),
         lambda value: lambda x: tf.nn.leaky_relu(x, value),
         lambda value: tf.function(lambda x: tf.cond(x[0] > 0, lambda: x * value, lambda: x)),
-        lambda value: lambda x: tf.while_loop(lambda y: y[0] < 9, lambda y: [y * value], [x]),
+        gradient_of_a_loop,
         captured,
         variable,
         table,
