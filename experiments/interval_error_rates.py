@@ -2,7 +2,7 @@
 
     python experiments/interval_error_rates.py [accuracy] [auc] [rmse] [--hits fashion-hits.npz]
 
-The three metrics take about five minutes on one core. docs/statistics.md has the results.
+The three metrics take about ten minutes. docs/statistics.md has the results.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from nlrelu_tf.analysis.verdicts import INCONCLUSIVE, Verdict
 from nlrelu_tf.tasks.metrics import METRICS
 
 SEEDS = (3, 5, 10, 20, 40)
-STUDIES_BY_EXAMPLES = {200: 400, 1_000: 400, 10_000: 100}
+EXAMPLES, STUDIES = (200, 1_000, 10_000), 400
 # The real difference, and also the margin: 2 points of an accuracy of 90%, 0.02 of an AUC of 0.9 or an RMSE of 1.
 GAP = 0.02
 _LEVEL, _POSITIVES = 0.9, 0.1
@@ -141,9 +141,9 @@ def main() -> None:
     arguments = parser.parse_args()
     for metric in arguments.metrics:
         tables = {
-            (name, examples): simulate(metric, world, examples, studies)
+            (name, examples): simulate(metric, world, examples, STUDIES)
             for name, world in WORLDS.items()
-            for examples, studies in STUDIES_BY_EXAMPLES.items()
+            for examples in EXAMPLES
         }
         _show(metric, pd.concat(tables, names=["world", "examples"]))
     if arguments.hits:

@@ -54,7 +54,7 @@ class Difference:
         quantile = _quantile(alpha, self.examples - 1 if self.examples > 1 else math.inf)
         from_examples = quantile * math.sqrt(self.example_variance / more_examples)
         # Examples on which the two differ may be so rare that the sample has none: the rule of three.
-        unseen = quantile**2 * self.step / more_examples
+        unseen = -math.log(alpha / 2) * self.step / more_examples
         return math.hypot(from_examples, max(self.seeds_part(alpha, seeds), unseen))
 
     def seeds_part(self, alpha: float, seeds: float) -> float:
