@@ -3,12 +3,27 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
 class InputError(ValueError):
     """Something that the user gave can't be used. The CLI prints the message without a traceback."""
+
+
+@contextmanager
+def blaming_input(what: str) -> Iterator[None]:
+    """For code that runs the user's model, whose failures are about that model and its data."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        message = " ".join(
+            str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").partition("Arguments received")[0].split()
+        )
+        raise InputError(f"{what}: {type(error).__name__}: {message[:700]}") from error
 
 
 def positive_number(name: str, value: Any) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.data.dataset import HOLDOUT, Dataset
-from nlrelu_tf.errors import InputError
+from nlrelu_tf.errors import InputError, blaming_input
 from nlrelu_tf.execution.planned import Material, PlannedRun
 from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.models.user import UserNetwork
@@ -18,7 +18,7 @@ from nlrelu_tf.networks.catalogue import CatalogueNetwork
 from nlrelu_tf.networks.sources import Network
 from nlrelu_tf.studies import recipes
 from nlrelu_tf.studies.judging import Wanted, judged_by_name
-from nlrelu_tf.studies.rehearsal import CALLS_PYTHON, blaming_input, rehearse
+from nlrelu_tf.studies.rehearsal import CALLS_PYTHON, rehearse
 from nlrelu_tf.tasks.losses import loss_name
 from nlrelu_tf.tasks.task import Task
 from nlrelu_tf.training.batches import splits_of

@@ -1,14 +1,13 @@
 """Traces a run's steps before any worker starts, which finds bad input early and tells what the run computes."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
-from nlrelu_tf.errors import InputError
+from nlrelu_tf.errors import InputError, blaming_input
 from nlrelu_tf.internals.fingerprint import fingerprint
 from nlrelu_tf.internals.snapshot import Snapshot
 from nlrelu_tf.models.seeding import SeededModel
@@ -22,20 +21,6 @@ from nlrelu_tf.training.state import is_stream
 from nlrelu_tf.training.step import Learner
 
 CALLS_PYTHON = "calls Python"
-
-
-@contextmanager
-def blaming_input(what: str) -> Iterator[None]:
-    """For code that runs the user's model, whose failures are about that model and its data."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        message = " ".join(
-            str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").partition("Arguments received")[0].split()
-        )
-        raise InputError(f"{what}: {type(error).__name__}: {message[:700]}") from error
 
 
 def rehearse(
