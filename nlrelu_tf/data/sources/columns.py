@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -75,29 +76,37 @@ class Categories:
         """The encoding that the training `rows` give, and each row's place among its categories, or −1."""
         counts = np.bincount(self.codes.take(rows), minlength=len(self.names))
         commonest = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
-        kept = sorted(commonest.tolist(), key=self.names.__getitem__)
+        # In the order in which they first appear, which doesn't depend on how they are spelled. Gaps come last.
+        kept = sorted(commonest.tolist(), key=lambda code: (self.names[code] == GAP, code))
         places = np.full(len(self.names), -1, np.int8)
         places[kept] = range(len(kept))
         spellings = tuple((value, int(places[code])) for value, code in self.spellings if places[code] >= 0)
         return CategoryColumn(self.name, tuple(self.names[code] for code in kept), spellings), places.take(self.codes)
 
 
+@dataclass(frozen=True)
+class Unusable:
+    """`reason` says what the column is."""
+
+    reason: str
+
+
 Column = Numbers | Categories
+_OTHER_TYPE = Unusable("neither numbers nor categories (derive numbers from a date)")
 
 
-def read_column(series: pd.Series) -> Column | None:
-    """None for what is neither a number nor a category, such as a date."""
+def read_column(series: pd.Series) -> Column | Unusable:
     kind = series.dtype.kind
     if series.dtype == object:
         content = pd.api.types.infer_dtype(series, skipna=True)
         if content in ("boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"):
             kind = "f"
         elif content.startswith(("date", "time", "period")):
-            return None
+            return _OTHER_TYPE
     if kind in "biuf":
         return _numbers(series, series.to_numpy(np.float64, na_value=np.nan))
     if kind not in "OU" or isinstance(series.dtype, pd.PeriodDtype):
-        return None
+        return _OTHER_TYPE
     try:
         codes, found = pd.factorize(series)
     except (TypeError, NotImplementedError) as error:
@@ -120,10 +129,10 @@ def _numbers(series: pd.Series, values: np.ndarray) -> Numbers:
 
 
 def _categories(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Categories:
-    """From `pandas.factorize`, whose code −1 is a gap. Spaces around text don't count."""
+    """From `pandas.factorize`, whose code −1 is a gap."""
     are_numbers = values.dtype.kind == "f"
     written = values.tolist()
-    names = [f"{value:.15g}" for value in written] if are_numbers else values.str.strip().tolist()
+    names = [f"{value:.15g}" for value in written] if are_numbers else list(map(_tidy, written))
     if codes.min() < 0:
         written.append(math.nan if are_numbers else GAP)
         names.append(GAP)
@@ -132,7 +141,12 @@ def _categories(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Cate
     return Categories(str(series.name), merged.astype(np.int32)[codes], distinct.tolist(), spellings)
 
 
-def _read_text(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Column:
+def _tidy(text: str) -> str:
+    """Without the differences that nobody sees: of spaces, and of how an accent is stored."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _read_text(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Column | Unusable:
     """Text is a category, unless it is numbers. Those that pandas can't read are refused, not made categories."""
     text = values[:_FIRST_ROWS].str.strip()
     filled = text[text != GAP]
@@ -153,6 +167,8 @@ def _read_text(series: pd.Series, codes: np.ndarray, values: pd.Series) -> Colum
             f"{values[odd]!r}. Write plain numbers, with a decimal point and no units or separators, and leave gaps "
             'empty. If they are categories, give a DataFrame in which the column has the type "category".'
         )
+    if len(values) > _FEW_VALUES and len(values) > np.count_nonzero(codes >= 0) / 2:
+        return Unusable("an identifier or free text")
     return _categories(series, codes, values)
 
 
@@ -169,19 +185,19 @@ def _spoilt_number(others: pd.Series, plain: int) -> int | None:
     return others.index[0] if is_marker and len(others) else None
 
 
-def reason_to_leave_out(column: Column | None, targets: Targets, rows: int) -> str | None:
-    """Why a column isn't learned from, judged by its first `rows`, which exclude any test split that was given."""
-    if column is None:
-        return "neither numbers nor categories (derive numbers from a date)"
+def read_input_column(series: pd.Series, targets: Targets, rows: int) -> Column | Unusable:
+    """Judges the column by its first `rows`, which exclude any other split that was given."""
+    column = read_column(series)
+    if isinstance(column, Unusable):
+        return column
     filled = ~column.gaps[:rows]
     if not filled.any():
-        return "empty"
+        return Unusable("empty")
     if repeats_target(column, targets, rows):
-        return "a copy of the target"
-    if isinstance(column, Numbers):
-        return "an identifier" if _is_identifier(column.name, column.values[:rows], filled) else None
-    distinct = np.count_nonzero(np.bincount(column.codes[:rows][filled]))
-    return "an identifier or free text" if distinct > _FEW_VALUES and distinct >= filled.sum() / 2 else None
+        return Unusable("a copy of the target")
+    if isinstance(column, Numbers) and _is_identifier(column.name, column.values[:rows], filled):
+        return Unusable("an identifier")
+    return column
 
 
 def _is_identifier(name: str, values: np.ndarray, filled: np.ndarray) -> bool:

@@ -3,6 +3,8 @@
 import difflib
 import math
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
@@ -15,7 +17,15 @@ import pandas as pd
 from nlrelu_tf.data.assembly import Sizes, Weights, arrange, cut
 from nlrelu_tf.data.copies import hash_examples
 from nlrelu_tf.data.dataset import Dataset
-from nlrelu_tf.data.sources.columns import Categories, Column, Numbers, read_column, reason_to_leave_out, repeats_target
+from nlrelu_tf.data.sources.columns import (
+    Categories,
+    Column,
+    Numbers,
+    Unusable,
+    read_column,
+    read_input_column,
+    repeats_target,
+)
 from nlrelu_tf.data.splits import draw_evenly
 from nlrelu_tf.data.storage import collect
 from nlrelu_tf.data.table import Table
@@ -26,10 +36,15 @@ from nlrelu_tf.machine import core_count
 # A block of this many features stays in the processor's cache while its columns are written.
 _BLOCK_VALUES = 1 << 18
 _NAMES_LISTED = 12
+_UNNAMED = "table"
+_FORM = (
+    "The first line must name the columns, with commas between them in a .csv file and tabs in a .tsv file. For "
+    "semicolons, title rows or any other form, read it with pandas and give the DataFrame."
+)
 
 
 def load_table(source: Path | pd.DataFrame, target: str | Sequence[str] | None) -> Dataset:
-    frame, name = (_read_file(source), source.name) if isinstance(source, Path) else (source, "table")
+    frame, name = (_read_file(source), source.name) if isinstance(source, Path) else (source, _UNNAMED)
     wanted = _find_targets(frame, target, name)
     if frame[wanted[0]].hasnans:
         # Spreadsheets save rows that hold nothing but separators.
@@ -57,33 +72,36 @@ def _read_file(path: Path) -> pd.DataFrame:
                 frame = read(low_memory=False)
     except UnicodeError as error:
         raise InputError(f'{path} is not UTF-8 text: {error}. Save it as "CSV UTF-8".') from error
-    except (ValueError, OSError, EOFError, pd.errors.ParserWarning) as error:
-        raise InputError(f"{path} can't be read as a table: {str(error).strip()} {_FORM}") from error
+    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+        raise InputError(
+            f"The rows of {path} don't fit its first line. {_FORM} From pandas: {error}".strip()
+        ) from error
+    except (ValueError, OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} can't be read as a table: {error}") from error
     # As a spreadsheet numbers the rows, with the header first.
     return frame.set_axis(pd.RangeIndex(2, len(frame) + 2))
 
 
-_FORM = (
-    "The first line must name the columns, with commas between them in a .csv file and tabs in a .tsv file. For "
-    "semicolons, title rows or any other form, read it with pandas and give the DataFrame."
-)
-
-
 def _find_targets(frame: pd.DataFrame, target: Any, name: str) -> list[Any]:
     _require_distinct_names(frame)
-    listed = _list(frame.columns)
     wanted = list(target) if isinstance(target, list | tuple) else [] if target is None else [target]
     if not wanted:
-        raise InputError(f"Name the column to predict with target (--target). The columns of {name} are {listed}.")
-    for column in wanted:
-        if not pd.api.types.is_hashable(column):
-            raise InputError(f"target must name a column, or a list of them. Received: {type(column).__name__}")
-        if column not in frame.columns:
-            names = {str(known).strip().lower(): known for known in frame.columns}
-            close = difflib.get_close_matches(str(column).lower(), names, n=1, cutoff=0.8)
-            hint = f"Did you mean {names[close[0]]!r}?" if close else _FORM if name != "table" else ""
-            raise InputError(f"{name} has no column {column!r}. Its columns are {listed}. {hint}".strip())
-    return wanted
+        raise InputError(f"Name the column to predict with target (--target). There are {_list(frame.columns)}.")
+    return [_find_column(frame, column, name) for column in wanted]
+
+
+def _find_column(frame: pd.DataFrame, column: Any, name: str) -> Any:
+    if not pd.api.types.is_hashable(column):
+        raise InputError(f"target must name a column, or a list of them. Received: {type(column).__name__}")
+    if column in frame.columns:
+        return column
+    names = {known: str(known).strip().lower() for known in frame.columns}
+    alike = [known for known, folded in names.items() if folded == str(column).strip().lower()]
+    if len(alike) == 1:
+        return alike[0]
+    close = difflib.get_close_matches(str(column), map(str, names), n=1, cutoff=0.8)
+    hint = f" Did you mean {close[0]!r}?" if close else "" if name == _UNNAMED else f" {_FORM}"
+    raise InputError(f"{name} has no column {column!r}. Its columns are {_list(frame.columns)}.{hint}")
 
 
 def _require_distinct_names(frame: pd.DataFrame) -> None:
@@ -101,8 +119,8 @@ def _read_targets(series: list[pd.Series]) -> Targets:
     values = []
     for given in series:
         column = read_column(given)
-        if column is None:
-            raise InputError(f"The target {given.name!r} must hold numbers or labels. Its type is {given.dtype}.")
+        if isinstance(column, Unusable):
+            raise InputError(f"The target {given.name!r} must hold numbers or classes, but it is {column.reason}.")
         if (gaps := np.flatnonzero(column.gaps)).size:
             raise InputError(
                 f"The target {given.name!r} has {gaps.size:,} missing, first in row {given.index[gaps[0]]}. Remove "
@@ -126,20 +144,17 @@ def load_frames(name: str, frames: list[Any], targets: Targets, sizes: Sizes, we
         raise InputError("x is a DataFrame with text or gaps, so the other splits' inputs must be DataFrames too.")
     frame = frames[0] if len(frames) == 1 else pd.concat(frames)
     _require_distinct_names(frame)
-
-    def examine(series: pd.Series) -> tuple[Column | None, str | None]:
-        column = read_column(series)
-        return column, reason_to_leave_out(column, targets, sizes.training)
-
+    read = partial(read_input_column, targets=targets, rows=sizes.training)
     # NumPy and Arrow let go of the interpreter's lock, so threads share the work on columns.
     with ThreadPoolExecutor(core_count()) as pool:
-        examined = list(pool.map(examine, [series for _, series in frame.items()]))
+        columns: list[Column] = []
         left_out: dict[str, list[str]] = {}
-        for label, (_, reason) in zip(frame.columns, examined, strict=True):
-            if reason:
-                left_out.setdefault(reason, []).append(str(label))
+        for label, column in zip(frame, pool.map(read, [series for _, series in frame.items()]), strict=True):
+            if isinstance(column, Unusable):
+                left_out.setdefault(column.reason, []).append(str(label))
+            else:
+                columns.append(column)
         notes = [f"Not learned from, as {reason}: {_list(names)}." for reason, names in left_out.items()]
-        columns = [column for column, reason in examined if column and not reason]
         if not columns:
             raise InputError(" ".join(["The table has no column to learn from.", *notes]))
 

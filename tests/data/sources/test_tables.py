@@ -69,6 +69,7 @@ def test_every_form_of_a_table_gives_the_same_data():
         load_text(TEXT.replace("\n", "\r\n"), encoding="utf-8-sig"),
         load_text(TEXT.replace("\n", "\n" + blank, 3) + blank),
         load_text(TEXT.replace("\n", ",,\n")),
+        load_text(TEXT.replace("bought", " Bought").replace("Oslo", "Århus").replace(", IT", ",\N{NBSP}IT", 2)),
         load_text(TEXT.replace("Oslo", "Oslo ", 3).replace(",,", ", ,").replace("yes", " yes", 2)),
     ]
     assert [dataset.fingerprint for dataset in datasets] == [CLEAN.fingerprint] * len(datasets)
@@ -83,9 +84,9 @@ def changed(column, change):
     [
         (TABLE.to_csv(sep=";", index=False).replace(",", ""), "no column 'bought'.*semicolons"),
         ("Sales,,,,,\n" + TEXT, "no column 'bought'.*title rows"),
-        ("Sales\n" + TEXT, "can't be read as a table.*title rows"),
-        (TEXT.replace("bought", "Bought "), "Did you mean 'Bought '"),
-        (TEXT.replace("no\n", "no,1\n", 1), "can't be read as a table"),
+        ("Sales\n" + TEXT, "don't fit its first line.*title rows"),
+        (TEXT.replace("bought", "bought?"), r"Did you mean 'bought\?'"),
+        (TEXT.replace("no\n", "no,1\n", 1), "don't fit its first line"),
         (TEXT + "1,900,,,,\n", "target 'bought' has 1 missing, first in row 62"),
         (changed("price", lambda c: c.map(lambda v: f"{v}".replace(".", ","), "ignore")), "'price' holds numbers"),
         (changed("price", lambda c: c.map("${:.2f}".format, "ignore")), r"'price'.*has '\$"),
