@@ -36,6 +36,11 @@ def pieces(array: np.ndarray) -> Iterator[np.ndarray]:
     return (array[start : start + rows] for start in range(0, len(array), rows))
 
 
+def base_of(array: np.ndarray) -> Any:
+    """The array that this one is a view of, or else itself."""
+    return base_of(array.base) if isinstance(array.base, np.ndarray) else array
+
+
 def require_disk(folder: Path, size: int, what: str) -> None:
     free = max(0, shutil.disk_usage(folder).free - _SPARE_BYTES)
     if size > free:
@@ -56,9 +61,7 @@ class Location:
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Location | None":
-        whole: Any = array
-        while isinstance(whole.base, np.ndarray):
-            whole = whole.base
+        whole = base_of(array)
         if not (isinstance(whole, np.memmap) and whole.filename and whole.mode != "c" and array.flags.c_contiguous):
             return None
         offset = whole.offset + array.ctypes.data - whole.ctypes.data

@@ -1,9 +1,11 @@
+import mmap
 import os
 import pickle
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import nlrelu_tf as nl
-from nlrelu_tf.data import storage
+from nlrelu_tf.data import read_ahead, storage
 from nlrelu_tf.data.sources import folders
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 6, 6, 3), "uint8")
@@ -136,3 +138,19 @@ def test_reordering_in_place(order):
     expected = array[order]
     storage.reorder(array, np.array(order))
     np.testing.assert_array_equal(array, expected)
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_WILLNEED"), reason="The system can't be asked")
+def test_reading_ahead_asks_for_the_pages_of_the_examples(monkeypatch):
+    x = np.random.default_rng(0).integers(0, 256, (40, 3000), "uint8")
+    mapped = storage.in_file(x, Path.cwd())[7:]
+    assert not read_ahead.ReadAhead(mapped)._maps
+    monkeypatch.setattr(read_ahead, "total_memory", lambda: x.nbytes)
+    reader, asked = read_ahead.ReadAhead({"x": mapped, "y": x}), []
+    reader(np.arange(33))
+    ((mapping, *place),) = reader._maps
+    reader._maps = [
+        (SimpleNamespace(madvise=lambda _, start, size: asked.append(mapping[start : start + size])), *place)
+    ]
+    reader(np.array([[30, 2]]))
+    assert [pages[-3000:] for pages in asked] == [x[37].tobytes(), x[9].tobytes()]
