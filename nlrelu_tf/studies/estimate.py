@@ -120,7 +120,7 @@ def measure_cost(dispatcher: Dispatcher, hardware: Hardware, store: Store, left:
     )
     time = f"about {duration(seconds)}"
     if any(run.spec.recipe.until_flat for run in left):
-        time = f"about {duration(10 * on_all_workers(epochs))} for every 10 epochs that runs need, at most {duration(seconds)},"
+        time = f"about {duration(10 * on_all_workers(epochs))} for every 10 epochs, and at most {duration(seconds)},"
     where = f"on {dispatcher.pool.description}, and {gigabytes(memory)} of memory per worker"
     return Cost(seconds, memory, f"Estimate from a few timed steps: {len(left):,} run(s), {time} {where}.")
 

@@ -133,7 +133,7 @@ def stated(given: Mapping[str, Any], options: type) -> dict[str, Any]:
         except ValueError as error:
             raise TypeError(f"Unexpected option {name!r}. {error}") from None
         raise TypeError(f"Unexpected option {name!r}. Did you mean {hint!r}?")
-    return {name: value for name, value in given.items() if value is not None}
+    return {name: given[name] for name in reversed(options.__annotations__) if given.get(name) is not None}
 
 
 def spells_out(options: type) -> Callable[[_Function], _Function]:

@@ -23,6 +23,7 @@ class Task:
         one_hot: Whether the loss takes classes as one-hot rows.
         probabilities: Whether a classifier outputs probabilities, and not logits.
         imbalanced: Whether accuracy would say little, since one class has most of the examples.
+        flat_output: Whether a lone unit's output has no axis but the batch's.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Task:
     one_hot: bool = False
     probabilities: bool = False
     imbalanced: bool = False
+    flat_output: bool = False
 
     def __str__(self) -> str:
         return {
@@ -66,6 +68,9 @@ class Task:
 
     def targets(self, y: Any) -> Any:
         """A batch of the data's targets, in the form that the loss takes."""
+        if self.name == "classification" and self.outputs == 1:
+            # Code of the user's own would broadcast any other shape against the output, or refuse the type.
+            return ops.cast(ops.reshape(y, (-1,) if self.flat_output else (-1, 1)), "float32")
         return ops.one_hot(y, self.outputs) if self.one_hot else y
 
     def predictions(self, outputs: Any) -> np.ndarray:

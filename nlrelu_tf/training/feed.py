@@ -80,7 +80,7 @@ class Feed:
     def scaled_for_model(
         self, dataset: Dataset, scale: float | str | None, does_arithmetic: Callable[[], bool]
     ) -> "Feed":
-        """A user's model gets its inputs as `fit` would give them, but for 8-bit pixels that it doesn't touch itself."""
+        """A user's model gets its inputs as `fit` would give them, but for 8-bit pixels that it leaves alone."""
         can_scale = self.shape is not None and keras.backend.is_float_dtype(self.dtype)
         if scale not in (None, 1) and not can_scale:
             raise InputError("scale needs a model with one input of floats. Scale the arrays yourself.")

@@ -31,7 +31,7 @@ class State:
         others = [copy for copy in captured.values() if id(copy) not in known]
         self._variables = [*(copy for variable in own for copy in self._copies(variable)), *others]
         self._own_streams = [variable for variable in own if is_stream(variable)]
-        containers = {id(container): container for container in map(_container, others)}
+        containers = {id(container): container for container in map(strategy.extended.value_container, others)}
         self._other_streams = [variable for variable in containers.values() if is_stream(variable)]
         # Most are an optimiser's zeros, which need no copy.
         self._first_values = [(copy, value if (value := copy.numpy()).any() else None) for copy in others]
@@ -63,11 +63,6 @@ class State:
 
     def _copies(self, value: Any) -> tuple[Any, ...]:
         return self._strategy.experimental_local_results(value)
-
-
-def _container(variable: tf.Variable) -> Any:
-    """The mirrored variable that a replica's copy belongs to, if any."""
-    return tf.distribute.get_strategy().extended.value_container(variable)
 
 
 def is_stream(variable: Any) -> bool:

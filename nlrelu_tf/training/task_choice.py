@@ -122,7 +122,7 @@ def _classification(
     one_hot = outputs > 1 and (given_as_rows if kind is None else kind != "sparse")
     counts = np.bincount(dataset.y.ravel().astype(int))
     imbalanced = bool(counts.max() > _IMBALANCED_ABOVE * counts.sum())
-    return Task("classification", outputs, one_hot, probabilities, imbalanced), dataset
+    return Task("classification", outputs, one_hot, probabilities, imbalanced, bool(head and not head.shape)), dataset
 
 
 def _numbers_outputs(labels: Any, outputs: int) -> bool:

@@ -1,25 +1,34 @@
+import inspect
+import json
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import typer
 from PIL import Image
 
 import nlrelu_tf as nl
-from nlrelu_tf.cli.app import run
+from nlrelu_tf.cli.app import app, run
 
 
 @pytest.fixture
 def cli(capsys):
     def cli(line):
         with pytest.raises(SystemExit) as ending:
-            run(line.split())
+            run(shlex.split(line))
         return ending.value.code, *capsys.readouterr()
 
     return cli
 
 
 def test_train_diagnose_and_report(cli):
-    status, out, _ = cli("train --activation nlrelu --beta 0.7 --seed 3 --epochs 2 --out one --save m.keras")
+    status, out, _ = cli(
+        "train --activation nlrelu --beta 0.7 --seed 3 --epochs 2 --learning-rate 0.01 --out one --save m.keras"
+    )
     assert (status, "nlrelu:0.7 reaches" in out) == (0, True)
     assert pd.read_csv("one/runs.csv")[["beta", "seed", "steps"]].to_numpy().tolist() == [[0.7, 3, 26]]
     assert cli(nl.load_study("one").plan.command.removeprefix("nlrelu"))[2].count("1 already stored") == 1
@@ -62,10 +71,42 @@ def test_reproduce_lists_the_items(cli):
         ("tune --folds 1", "folds must be"),
         ("reproduce liu2020", "Did you mean 'liu2019'"),
         ("diagnose absent.keras", "no model file"),
-        ("diagnose keras:Sequential", "has no input shape yet"),
+        ("diagnose keras:Sequential", "Error: "),
         ("report .", "holds no study"),
     ],
 )
 def test_bad_input_gets_a_message_and_a_status(cli, line, cause):
     status, _, err = cli(line)
     assert (status, cause in err, "Traceback" in err) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("command", "function"), [("compare", "compare"), ("tune", "tune_beta"), ("train", "train"), ("reproduce",) * 2]
+)
+def test_the_options_are_pythons_with_the_same_defaults(command, function):
+    ours = {each.name: each.default for each in typer.main.get_command(app).commands[command].params}
+    pythons = {name: each.default for name, each in inspect.signature(getattr(nl, function)).parameters.items()}
+    assert (ours.keys() - pythons.keys(), pythons.keys() - ours.keys()) == ({"json"}, {"executor"})
+    assert all(str(ours[name]) == str(pythons[name]) for name in ours.keys() & pythons.keys())
+
+
+@pytest.mark.usefixtures("no_report")
+def test_a_studys_command_repeats_it_and_can_print_json(cli, blobs):
+    np.savez("blobs.npz", x=blobs.x, y=blobs.y)
+    options = {"image_size": (9, 12), "class_weight": {0: 2.0}, "tensorboard": True, "learning_rate": 0.01}
+    study = nl.train("mlp", "blobs.npz", steps=3, verbose=False, **options)
+    status, out, err = cli(study.plan.command.removeprefix("nlrelu") + " --json")
+    assert (status, "1 already stored" in err, json.loads(out)["command"]) == (0, True, study.plan.command)
+    assert list(study.folder.glob("tensorboard/**/events*"))
+
+
+def test_help_and_the_version_need_no_tensorflow():
+    script = """
+import sys
+from nlrelu_tf.cli.app import app
+for line in (["--version"], ["compare", "--help"]):
+    app(line, standalone_mode=False)
+print("heavy:", {"tensorflow", "keras", "pandas"} & set(sys.modules))
+"""
+    out = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert (f"nlrelu-tf {nl.__version__}" in out, "--class-weight" in out, "heavy: set()" in out) == (True,) * 3

@@ -27,7 +27,8 @@ def trained(monkeypatch):
 @pytest.fixture
 def compare(blobs, here):
     defaults = {"dataset": blobs, "activations": ["nlrelu:0.5", "nlrelu"], "seeds": 3, "steps": 12, "batch_size": 30}
-    return lambda **options: nl.compare(**{**defaults, "out": "study", **here, **options})
+    defaults |= {"learning_rate": 0.001, "out": "study", **here}
+    return lambda **options: nl.compare(**{**defaults, **options})
 
 
 def test_only_what_is_new_is_trained_and_old_settings_are_kept_apart(compare, trained):
@@ -67,7 +68,7 @@ def test_a_full_disk_leaves_earlier_records_whole(compare, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="No space left on device"):
         patch.setattr(os, "fsync", fsync)
         compare()
-    assert (len(nl.load_study("study").runs), len(list(Path("study/records").iterdir()))) == (2, 2)
+    assert (len(nl.load_study("study").runs), list(Path("study").rglob("*.partial"))) == (2, [])
     assert len(compare().runs) == 6
 
 
@@ -82,7 +83,7 @@ def test_an_error_is_not_scored_and_is_tried_again(compare, monkeypatch):
 
 
 def test_each_activation_gets_the_rate_that_validation_chose(compare):
-    study = compare(learning_rates=[1e-9, 0.01, 1e38], optimizer="rmsprop")
+    study = compare(learning_rates=[1e-9, 0.01, 1e38], learning_rate=None, optimizer="rmsprop")
     assert list(study.summary()["failed"])[1:3] == [0, 3]
     chosen = study.runs[study.runs["learning_rate"] == 0.01].groupby("variant")["test_accuracy"].mean()
     assert study.verdicts()["difference"][0] == pytest.approx(chosen["nlrelu"] - chosen["nlrelu:0.5"])
@@ -93,7 +94,7 @@ def test_all_runs_diverging_gives_a_table_at_chance(compare):
     study = compare(learning_rate=1e38, optimizer="rmsprop")
     assert set(study.runs["status"]) == {"diverged"}
     assert "33.33 ± 0.00" in str(study)
-    assert list(study.verdicts().iloc[0][["verdict", "failed", "baseline_failed"]]) == ["inconclusive", 3, 3]
+    assert list(study.verdicts().iloc[0][["verdict", "failed", "baseline_failed"]]) == ["no verdict", 3, 3]
 
 
 def test_a_dry_run_writes_nothing_and_knows_what_is_done(compare, trained):
@@ -108,7 +109,7 @@ def test_a_dry_run_writes_nothing_and_knows_what_is_done(compare, trained):
 def test_a_new_strategy_object_for_each_study(blobs):
     for depth in (1, 2):
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-        run = nl.train("mlp", blobs, steps=20, hidden_layers=depth, strategy=strategy).runs.iloc[0]
+        run = nl.train("mlp", blobs, steps=20, learning_rate=0.01, hidden_layers=depth, strategy=strategy).runs.iloc[0]
         assert (run["status"], run["replicas"]) == ("ok", 2)
 
 
@@ -125,8 +126,8 @@ def test_a_saved_model_takes_raw_input_and_scores_what_the_study_did(blobs, here
         ]
     )
     normalization.beta.assign([1, 2, 3])
-    study = nl.train(base, raw, "nlrelu:0.7", steps=5, **here)
-    nl.train(base, raw, "nlrelu:0.7", steps=5, save="models/m.keras", **here)
+    study = nl.train(base, raw, "nlrelu:0.7", steps=5, learning_rate=0.01, **here)
+    nl.train(base, raw, "nlrelu:0.7", steps=5, learning_rate=0.01, save="models/m.keras", **here)
     logits = keras.saving.load_model("models/m.keras")(raw.x_test)
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)(raw.y_test, logits)
     assert (float(loss), len(trained)) == (pytest.approx(study.runs["test_loss"][0], rel=1e-4), 1)
@@ -142,7 +143,9 @@ def test_a_saved_model_takes_raw_input_and_scores_what_the_study_did(blobs, here
         ({"logical_cpus": 2}, "needs strategy"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": 10_000, "learning_rates": np.arange(1, 7)}, "up to 100,000 runs"),
-        ({"baseline": "elu"}, "isn't among the activations"),
+        ({"max_seeds": 9}, "needs seeds='auto'"),
+        ({"margin": -1}, "margin must be"),
+        ({"image_size": "big"}, "image_size must be"),
         ({"activations": []}, "activations is empty"),
         (
             {"network": lambda: keras.Sequential([keras.Input((64,)), layers.ReLU(), layers.Dense(5)])},

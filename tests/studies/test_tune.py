@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import nlrelu_tf as nl
 from nlrelu_tf.execution import runner
-from nlrelu_tf.studies.options import parse_betas
+from nlrelu_tf.studies.parsing import parse_betas
 
 pytestmark = pytest.mark.usefixtures("no_report")
 GRID = [0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15, 1.2]
@@ -17,9 +17,8 @@ GRID = [0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95, 1.0, 1.05, 1.1, 1.15, 1.2]
 
 @pytest.fixture
 def tune(digits, here):
-    return lambda **options: nl.tune_beta(
-        **{"dataset": digits, "seeds": 1, "steps": 6, "out": "study", **here, **options}
-    )
+    defaults = {"dataset": digits, "seeds": 1, "steps": 6, "learning_rate": 0.001, "out": "study", **here}
+    return lambda **options: nl.tune_beta(**{**defaults, **options})
 
 
 @given(st.integers(1, 200), st.integers(1, 30), st.integers(0, 40))
@@ -28,13 +27,21 @@ def test_a_range_includes_both_ends(first, step, count):
     assert parse_betas(text) == [(first + number * step) / 100 for number in range(count + 1)]
 
 
-def test_the_grid_has_13_values_and_test_labels_choose_nothing(tune, digits):
+def test_the_grid_has_13_values_and_test_labels_choose_nothing(tune, digits, monkeypatch):
+    told, update = {}, keras_tuner.oracles.GridSearchOracle.update_trial
+
+    def noting(oracle, trial, scores):
+        told[oracle.trials[trial].hyperparameters["beta"]] = scores["val_accuracy"]
+        return update(oracle, trial, scores)
+
+    monkeypatch.setattr(keras_tuner.oracles.GridSearchOracle, "update_trial", noting)
     study = tune()
+    assert told == study.runs.dropna(subset="beta").set_index("beta")["val_accuracy"].to_dict()
     assert sorted(study.runs["beta"].dropna()) == GRID
     assert (
         study.best_beta
         == study.runs.dropna(subset="beta")
-        .sort_values(["val_accuracy", "beta"], ascending=[False, True])["beta"]
+        .sort_values(["val_accuracy", "val_loss"], ascending=[False, True])["beta"]
         .iloc[0]
     )
     assert (len(study.verdicts()), study.beta_range) == (1, None)
@@ -96,3 +103,17 @@ def test_stock_tuners(blobs, tuner, options, network):
     assert {trial.status for trial in search.oracle.trials.values()} == {"COMPLETED"}
     betas = {layer.beta for layer in search.get_best_models()[0]._flatten_layers() if isinstance(layer, nl.NLReLU)}
     assert betas == {search.get_best_hyperparameters()[0]["beta"]}
+
+
+def test_the_hypermodel_serves_regression_and_keeps_what_was_compiled():
+    hp = keras_tuner.HyperParameters()
+    plain = nl.NLReLUHyperModel("mlp", input_shape=(4,), task="regression").build(hp)
+    assert list(plain.evaluate(np.ones((2, 4)), np.ones(2), verbose=0, return_dict=True)) == ["loss", "rmse"]
+    model = own_model()
+    model.compile(keras.optimizers.AdamW(0.02), "categorical_focal_crossentropy")
+    built = nl.NLReLUHyperModel(model, learning_rate=0.5).build(hp)
+    assert (type(built.optimizer), float(built.optimizer.learning_rate), built.loss) == (
+        keras.optimizers.AdamW,
+        0.5,
+        model.loss,
+    )
