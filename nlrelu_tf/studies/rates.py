@@ -59,17 +59,16 @@ class RateSearch:
         return float(f"{self._start * 10.0 ** (rung // 2) * (3 if rung % 2 else 1):.7g}")
 
     def _best(self) -> int | None:
-        """Of the rates whose scores the validation split can't tell from the highest, the one with the lowest loss."""
+        """The middle one of the rates whose scores the validation split can't tell from the highest.
+
+        Chasing the highest of them would follow noise, to a rate that is needlessly slow or close to unstable.
+        """
         learned = {rung: result for rung, result in sorted(self._results.items()) if result.status == "ok"}
         if not learned:
             return None
         leader = max(learned.values(), key=self._score)
-        close = [
-            rung
-            for rung, result in learned.items()
-            if self._score(leader) - self._score(result) <= _error(leader, result)
-        ]
-        return min(close, key=lambda rung: learned[rung].values["val_loss"])
+        tied = [rung for rung, each in learned.items() if self._score(leader) - self._score(each) <= _error(leader, each)]
+        return tied[len(tied) // 2]
 
     def _score(self, result: RunResult) -> float:
         return result.values[f"val_{self._scale.name}"] * (1 if self._scale.higher_is_better else -1)
@@ -78,4 +77,5 @@ class RateSearch:
 def _error(first: RunResult, second: RunResult) -> float:
     """The standard error of the difference between two runs' validation scores."""
     differences = first.examples["val"].astype(float) - second.examples["val"]
-    return float(np.std(differences)) / math.sqrt(max(len(differences) - 1, 1))
+    # The factor keeps a difference of one example a tie, whatever the rounding.
+    return 1.001 * float(np.std(differences)) / math.sqrt(max(len(differences) - 1, 1))

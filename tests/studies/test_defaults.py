@@ -22,7 +22,7 @@ def searched(error_at, status_at=lambda rate: "ok"):
     search, tried = RateSearch(lambda rate: SimpleNamespace(rate=rate), 1e-3, Scale.of("rmse")), []
     while rates := [trial.rate for trial in search.next_trials()]:
         tried += rates
-        values = [{"val_rmse": error_at(rate), "val_loss": error_at(rate), "steps_trained": 1} for rate in rates]
+        values = [{"val_rmse": error_at(rate)} for rate in rates]
         search.record(
             [
                 RunResult(status_at(rate), each, {}, {"val": np.full(9, each["val_rmse"])})
@@ -37,6 +37,10 @@ def test_the_search_widens_until_the_best_rate_has_a_worse_one_on_each_side(best
     rate, tried = searched(lambda rate: abs(np.log(rate / best)))
     assert (rate, min(tried) < best < max(tried), len(tried)) == (best, True, len(set(tried)))
     assert len(tried) <= 4 + 2 * abs(np.log10(best / 2e-3))
+
+
+def test_of_equally_good_rates_the_middle_one_is_chosen():
+    assert searched(lambda rate: 1) == (3e-3, [1e-3, 3e-3, 1e-2])
 
 
 def test_the_search_looks_afield_while_nothing_learns_and_then_gives_up():
@@ -71,11 +75,11 @@ def test_tune_finds_a_rate_before_it_sweeps_beta(blobs):
     assert study.runs.groupby("activation")["learning_rate"].nunique().tolist() == [1, 1]
 
 
-@pytest.mark.parametrize(("rival", "seeds"), [("nlrelu:1e-6", 5), ("nlrelu", 7)])
+@pytest.mark.parametrize(("rival", "seeds"), [("nlrelu:1e-6", 5), ("nlrelu", 10)])
 def test_seeds_are_added_only_while_a_verdict_could_change(digits, monkeypatch, rival, seeds):
     if rival == "nlrelu":
         monkeypatch.setattr(nl.Study, "is_settled", False)
-    options = {"steps": 20, "batch_size": 647, "learning_rate": 0.01, "hidden_layers": 1, "max_seeds": 7}
+    options = {"steps": 20, "batch_size": 647, "learning_rate": 0.01, "hidden_layers": 1, "max_seeds": 10}
     study = nl.compare("mlp", digits, ["relu", rival], "auto", **options)
     assert list(study.summary()["seeds"]) == [seeds, seeds]
 
