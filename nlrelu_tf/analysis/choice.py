@@ -24,7 +24,6 @@ class Choice:
     tied: tuple[Any, ...]
     scores: Scores
     higher_is_better: bool
-    looks: int
 
     @cached_property
     def plausible(self) -> tuple[Any, ...]:
@@ -36,12 +35,12 @@ class Choice:
 
         def is_worse(rival: Any) -> bool:
             difference = self.scores.difference(rival, self.best)
-            return Verdict(difference, self.higher_is_better, comparisons=len(rivals), looks=self.looks).word == "worse"
+            return Verdict(difference, self.higher_is_better, comparisons=len(rivals)).word == "worse"
 
         return tuple(sorted([self.best, *(rival for rival in rivals if not is_worse(rival))]))
 
 
-def choose(runs: pd.DataFrame, by: str, scale: Scale, looks: int = 1) -> Choice | None:
+def choose(runs: pd.DataFrame, by: str, scale: Scale) -> Choice | None:
     """Chooses a value of the column `by`. None if no candidate has learned anything yet."""
     candidates = runs[runs[by].isin(runs.loc[runs["status"] == "ok", by])]
     # However well its other seeds did, a candidate that diverged loses to one that never did.
@@ -57,4 +56,4 @@ def choose(runs: pd.DataFrame, by: str, scale: Scale, looks: int = 1) -> Choice 
     top = means.max() if scale.higher_is_better else means.min()
     tied = tuple(means.index[np.isclose(means, top, rtol=_ROUNDING, atol=0)].tolist())
     losses = per_seed(candidates, by, "val_loss").loc[table.index].mean().fillna(np.inf)
-    return Choice(min(tied, key=losses.get), tied, scores, scale.higher_is_better, looks)
+    return Choice(min(tied, key=losses.get), tied, scores, scale.higher_is_better)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from nlrelu_tf.analysis.intervals import FEWEST_SEEDS
@@ -57,7 +58,7 @@ class Comparison:
     @property
     def examples_needed(self) -> float:
         """At least how many test examples it would take, where no number of seeds would do."""
-        return self.verdict.examples_factor * self.baseline_runs["test_examples"].max()
+        return float(np.ceil(self.verdict.examples_factor * self.baseline_runs["test_examples"].max()))
 
     @property
     def is_settled(self) -> bool:

@@ -67,8 +67,10 @@ class Verdict:
         """Where no number of seeds would do, at least how many times as many examples it would take."""
         if self.seeds_needed != math.inf or not self.difference.examples:
             return math.nan
-        factors = range(2, _MOST_EXAMPLE_FACTOR)
-        return _first(factors, lambda factor: self._half_width(math.inf, factor) < self._decisive_width())
+        percents = range(101, 100 * _MOST_EXAMPLE_FACTOR)
+        return (
+            _first(percents, lambda percent: self._half_width(math.inf, percent / 100) < self._decisive_width()) / 100
+        )
 
     @property
     def is_beyond_seeds(self) -> bool:

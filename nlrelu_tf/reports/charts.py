@@ -84,9 +84,9 @@ def series_over_seeds(
     lines = []
     coloured = by in ("activation", "variant") or frame["activation"].nunique() > 1
     for value, group in frame.groupby(by, sort=False):
-        points = group.groupby([x, "seed"])[y].mean().astype(float).unstack("seed") * scale
-        tails = None
-        if x in ("step", "epoch"):
+        is_curve, tails = x in ("step", "epoch"), None
+        points = group.groupby([x, "key" if is_curve else "seed"])[y].mean().astype(float).unstack() * scale
+        if is_curve:
             points, tails = _split_where_a_run_stops(points.dropna(how="all").dropna(axis=1, how="all"))
         activation = group["activation"].iloc[0] if coloured else None
         lines.append(Series(label(value), activation, points.index, points.mean(axis=1), points.std(axis=1), tails))
@@ -95,9 +95,11 @@ def series_over_seeds(
 
 def _split_where_a_run_stops(points: pd.DataFrame) -> tuple[pd.DataFrame, tuple[Any, Any] | None]:
     """A mean over the runs that are left would jump each time that one stops."""
-    end = min((points[seed].last_valid_index() for seed in points), default=None)
+    # Folds may differ in size, and so in where their epochs end.
+    points = points.interpolate("index", limit_area="inside")
+    end = min((points[run].last_valid_index() for run in points), default=None)
     if end is None or end == points.index[-1]:
         return points, None
-    tails = [points.loc[end:, seed].dropna() for seed in points]
+    tails = [points.loc[end:, run].dropna() for run in points]
     x = np.concatenate([np.append(tail.index, np.nan) for tail in tails])
     return points.loc[:end], (x, np.concatenate([np.append(tail, np.nan) for tail in tails]))

@@ -72,7 +72,9 @@ def draw(chart: Chart) -> NotebookFigure:
     if isinstance(first := chart.panels[0], DifferencePanel):
         label_lengths = [len(row.label) for row in first.rows]
         width = 7 + 0.075 * min(max(label_lengths), _LABEL_WIDTH)
-        height = 1.2 + len(first.rows) * max(0.5, 0.19 * math.ceil(max(label_lengths) / _LABEL_WIDTH))
+        height = (1.5 if chart.note else 1.2) + len(first.rows) * max(
+            0.5, 0.19 * math.ceil(max(label_lengths) / _LABEL_WIDTH)
+        )
     figure = NotebookFigure(figsize=(width, height), layout="constrained")
     legend: dict[str, Any] = {}
     for number, panel in enumerate(chart.panels, 1):

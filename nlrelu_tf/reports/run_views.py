@@ -110,13 +110,16 @@ def rate_search_tables(trials: pd.DataFrame, runs: pd.DataFrame, scale: Scale) -
     units, scored = Units(scale), trials[trials["status"] != "error"]
     if scored.empty:
         return []
-    chosen = set(zip(runs["variant"], runs["learning_rate"], strict=True))
     cells: dict[str, dict[float, str]] = {}
     for (variant, rate), group in scored.groupby(["variant", "learning_rate"], sort=False):
-        remark = " (chosen)" if (variant, rate) in chosen else " (failed)" if group["status"].isin(FAILED).any() else ""
+        # One search serves every β, and its own β may be none of them.
+        served = runs["variant"] == variant
+        served = served if served.any() else runs["activation"] == group["activation"].iloc[0]
+        is_chosen = (runs.loc[served, "learning_rate"] == rate).any()
+        remark = " (chosen)" if is_chosen else " (failed)" if group["status"].isin(FAILED).any() else ""
         cells.setdefault(variant, {})[rate] = units.score(group[f"val_{scale.name}"].mean()) + remark
     table = pd.DataFrame(cells).sort_index().fillna(MISSING).rename(index="{:g}".format)
-    caption = f"{units.heading('val')} in the search for each activation's learning rate."
+    caption = f"{units.heading('val')} in the search for rates. Of those that score alike, the lowest loss wins."
     return [Table("rate_search", caption, table.reset_index(names="Learning rate"))]
 
 

@@ -41,7 +41,7 @@ class BetaStudy(Study):
 
     def summary(self) -> pd.DataFrame:
         """A row per β, and one for the baseline: seeds, failures, and the validation score."""
-        table = self._summarize(self.runs.drop_duplicates("key"), ["variant", "activation", "beta"], ["val"])
+        table = self._summarize(self._for_choosing(self.runs), ["variant", "activation", "beta"], ["val"])
         return table.sort_values("beta", ignore_index=True)
 
     @property
@@ -50,25 +50,24 @@ class BetaStudy(Study):
 
     @cached_property
     def _candidates(self) -> pd.DataFrame:
-        # The baseline may itself be an NLReLU whose β is also swept.
-        return self._scored[self._scored["activation"] == "nlrelu"].drop_duplicates("key")
+        return self._for_choosing(self._scored[self._scored["activation"] == "nlrelu"])
 
     @cached_property
     def _choice(self) -> Choice | None:
-        return choose(self._candidates, "beta", self.scale, self._looks)
+        return choose(self._candidates, "beta", self.scale)
 
     @property
     def _contenders(self) -> pd.DataFrame:
-        return self._candidates[self._candidates["beta"] == self.best_beta]
+        return self._scored[(self._scored["activation"] == "nlrelu") & (self._scored["beta"] == self.best_beta)]
 
     @cached_property
     def _chosen_runs(self) -> pd.DataFrame:
         baseline = self._scored[self._scored["variant"] == self._baseline]
-        return pd.concat([baseline, self._contenders]).drop_duplicates("key")
+        return pd.concat([baseline, self._contenders])
 
     @cached_property
     def _comparisons(self) -> list[Comparison]:
-        winners = [name for name in self._contenders["variant"].unique() if name != self._baseline]
+        winners = self._contenders["variant"].unique()
         return self._compare(self._chosen_runs, [(winner, self._baseline) for winner in winners])
 
     def _results(self) -> dict[str, Any]:
@@ -83,7 +82,7 @@ class BetaStudy(Study):
         tables = [run_views.summary_table("betas", f"{OVER_SEEDS}.", summary, {"name": "β"}, ["val"], self.scale)]
         if self._choice is None:
             return Document(self.plan.title, ["There is no best β: none has learned anything yet."], tables, [])
-        baseline = self.runs[self.runs["variant"] == self._baseline]
+        baseline = self._for_choosing(self.runs[self.runs["variant"] == self._baseline])
         panel = run_views.beta_panel(self._candidates, baseline, self._choice, self.scale)
         charts = [
             Chart("beta", f"Validation {self.scale.label} against β. {OVER_SEEDS}.", [panel]),
@@ -97,7 +96,7 @@ class BetaStudy(Study):
         if others:
             text = (
                 f"β = {', '.join(others)} and {last} tie for the best validation {self.scale.label}. "
-                f"{self.best_beta:g} stands for them, since none has a lower validation loss."
+                f"{self.best_beta:g} stands for them, with the lowest validation loss."
             )
         else:
             text = f"The best β on validation data is {last}."
@@ -109,7 +108,7 @@ class BetaStudy(Study):
         elif self.beta_range[0] == self.beta_range[1]:
             text += " Every other β is clearly worse."
         else:
-            text += " The values that can't be told from it run from {:g} to {:g}.".format(*self.beta_range)
+            text += " The values that can't be told from the best range from {:g} to {:g}.".format(*self.beta_range)
         if not others and self.best_beta in (tried.min(), tried.max()):
             text += " The best is at an end of the values tried, so a better β may lie beyond it."
         return text

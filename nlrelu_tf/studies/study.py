@@ -48,7 +48,7 @@ class Study:
         self.scale = self.plan.scale
         self._records = Records(store, self.plan)
         self._units = Units(self.scale)
-        self._looks = len(self.plan.details.get("looks") or [None])
+        self._looks: list[int] = self.plan.details.get("looks") or []
         self.runs: pd.DataFrame = self._records.scored
         self.rate_search: pd.DataFrame = self._records.trials
         self.pending = self._records.pending
@@ -175,9 +175,13 @@ class Study:
             return self._scored
         chosen = pd.Series(False, self.runs.index)
         for _, runs in self.runs.groupby("variant"):
-            choice = choose(runs, "learning_rate", self.scale)
+            choice = choose(self._for_choosing(runs), "learning_rate", self.scale)
             chosen[runs.index] = runs["learning_rate"] == (choice.best if choice else runs["learning_rate"].min())
         return self._scored[chosen].assign(rate_chosen=True)
+
+    def _for_choosing(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """The test split decides whether seeds are added, so those that are added may choose nothing."""
+        return runs[runs["seed"] < self._looks[0]] if self._looks else runs
 
     @property
     def _contenders(self) -> pd.DataFrame:
@@ -189,7 +193,9 @@ class Study:
         return self._compare(self._chosen_runs, self.plan.details.get("pairs", []))
 
     def _compare(self, runs: pd.DataFrame, pairs: Sequence[Sequence[str]]) -> list[Comparison]:
-        return compare_pairs(runs, pairs, self.scale, margin=self.plan.details.get("margin"), looks=self._looks)
+        return compare_pairs(
+            runs, pairs, self.scale, margin=self.plan.details.get("margin"), looks=len(self._looks) or 1
+        )
 
     def _summarize(self, runs: pd.DataFrame, by: list[str], splits: Sequence[str] = _JUDGED_SPLITS) -> pd.DataFrame:
         return summarize(runs, by, [f"{split}_{self.scale.name}" for split in splits])

@@ -12,10 +12,9 @@ from nlrelu_tf.models.size import Size
 from nlrelu_tf.papers import reproduce
 from nlrelu_tf.papers.published import in_run_terms, published, setting_of
 from nlrelu_tf.papers.reproduction import PAPERS
-from nlrelu_tf.studies.options import Running
 from nlrelu_tf.training.result import RunResult
-from nlrelu_tf.training.spec import METRICS
 
+METRICS = [f"{split}_{name}" for split in ("train", "val", "test") for name in ("loss", "accuracy")]
 RUNS_AND_STEPS = {
     "liu2019": {
         "table1": (480, {30_000, 10_000}),
@@ -68,7 +67,7 @@ def full_size_data():
     def blank(name):
         shape, size, validation = reproduce._DATA_SIZES[name]
         x, y = np.zeros((size, 1, 1, shape[2]), "uint8"), np.arange(size, dtype="int32") % 10
-        return planned.Material(nl.Dataset(name, x, y, x[:10_000], y[:10_000], tuple("0123456789"), validation))
+        return nl.Dataset(name, x, y, x[:10_000], y[:10_000], tuple("0123456789"), validation)
 
     return {name: blank(name) for name in reproduce._DATA_SIZES}
 
@@ -82,7 +81,7 @@ def _without_training(monkeypatch, full_size_data):
         return ((run, timing if only_measure else made_up(run.row(), generator), Reply(None)) for run in runs)
 
     monkeypatch.setattr(dispatch.Dispatcher, "dispatch", finish)
-    monkeypatch.setattr(Running, "load", lambda self, name: full_size_data[name])
+    monkeypatch.setattr(reproduce, "load_data", lambda name, options: full_size_data[name])
     monkeypatch.setattr(planned, "measure_network", lambda *_: Size(1, 1, 1, 1))
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
 

@@ -189,6 +189,15 @@ def test_the_range_of_beta_counts_the_sample_of_validation_examples(spread, expe
     assert (found.beta_range, list(found.verdicts().iloc[0][:3])) == (expected, ["nlrelu:1", "gelu", "better"])
 
 
+@pytest.mark.parametrize(
+    ("kind", "rival"), [("tune", {"variant": "nlrelu:2"}), ("compare", {"variant": "nlrelu:1", "learning_rate": 1})]
+)
+def test_seeds_that_the_test_split_asked_for_choose_nothing(kind, rival):
+    early, late = runs("nlrelu:1", [0.8] * 6), runs(scores=[0.7] * 3 + [0.99] * 3, **rival)
+    row = study(runs("relu", [0.9] * 6), early, late, kind=kind, looks=[3, 6]).verdicts().iloc[0]
+    assert (row.difference, row.seeds) == (pytest.approx(-0.1), 6)
+
+
 def test_a_beta_that_diverged_never_wins():
     unstable = runs("nlrelu:2", [0.99, 0.99, 0.1], status=["ok", "ok", "diverged"])
     assert study(relu(), runs("nlrelu:1", [0.3] * 3), unstable, kind="tune").best_beta == 1
@@ -205,6 +214,23 @@ def test_folds_pool_their_validation_examples_and_share_their_test_examples():
     one, four = found(1).verdicts(), found(4).verdicts()
     pd.testing.assert_frame_equal(one, four)
     assert (found(1).beta_range, found(4).beta_range) == ((1, 2), (1, 1))
+
+
+@given(
+    st.sampled_from(["compare", "tune"]),
+    st.sampled_from(["accuracy", "loss"]),
+    st.lists(st.sampled_from(["ok", "ok", "not_converged", "diverged", "error"]), min_size=9, max_size=9),
+    st.sets(st.integers(0, 8)),
+)
+def test_a_study_reads_in_any_state(kind, metric, statuses, missing):
+    names = ["relu", "nlrelu:1", "nlrelu:2"]
+    study(*(runs(name, [0.5, 0.6, 0.7], status=statuses[at::3]) for at, name in enumerate(names)), kind=kind, metric=metric)
+    for number in missing:
+        Path(f"study/records/{number:08x}.json").unlink()
+    found = nl.load_study("study")
+    assert not re.search(r"\b(nan|inf|None)\b", str(found))
+    assert json.loads(found.to_json())["pending"] == len(missing)
+    assert found.best_run() is None or found.best_run()["status"] == "ok"
 
 
 def test_a_mean_curve_ends_where_its_first_run_does():
