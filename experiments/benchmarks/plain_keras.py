@@ -5,57 +5,15 @@ Each measurement runs in a process of its own, since TensorFlow fixes its thread
 
 import os
 import time
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from keras import layers
 
 import nlrelu_tf as nl
+from experiments.benchmarks.workloads import Workload
 from nlrelu_tf.networks.catalogue import NETWORKS
-
-
-@dataclass(frozen=True)
-class Workload:
-    """A network at its paper's batch size, on random pixels.
-
-    `steps` is the length of one timed stretch. `like` names a smaller relative whose Keras setting serves.
-    """
-
-    network: str
-    steps: int
-    batch_size: int = 100
-    optimizer: str = "adam"
-    like: str | None = None
-
-    @property
-    def source(self) -> Any:
-        return {"own-cnn": own_cnn, "own-separable": own_separable}.get(self.network, self.network)
-
-    def dataset(self, examples: int) -> nl.Dataset:
-        shape = NETWORKS[self.network].input_shape if self.network in NETWORKS else (40, 40, 3)
-        x = np.random.default_rng(0).integers(0, 256, (examples, *shape), np.uint8)
-        y = np.arange(examples) % 10
-        held = max(20, examples // 5)
-        return nl.Dataset.from_arrays(x, y, x[:held], y[:held], x_val=x[:held], y_val=y[:held])
-
-
-def own_cnn(convolution: Any = layers.Conv2D) -> keras.Model:
-    """A user's model, of a shape that nothing was tuned for."""
-    x = inputs = keras.Input((40, 40, 3))
-    x = layers.Conv2D(24, 3, activation="relu")(x)
-    for filters in (48, 96, 144):
-        x = layers.MaxPooling2D()(
-            layers.ReLU()(layers.BatchNormalization()(convolution(filters, 3, padding="same")(x)))
-        )
-    return keras.Model(inputs, layers.Dense(10)(layers.Dropout(0.3)(layers.GlobalAveragePooling2D()(x))))
-
-
-def own_separable() -> keras.Model:
-    """The same with layers that XLA can't run quickly on a CPU."""
-    return own_cnn(layers.SeparableConv2D)
 
 
 def plain_nlrelu(x: tf.Tensor) -> tf.Tensor:

@@ -65,7 +65,7 @@ def tuning(betas: int, folder: Path) -> Job:
 def stored_study(runs: int, folder: Path) -> Path:
     """A real study's records, copied under more seeds."""
     source = folder.parent / "source"
-    nl.compare(seeds=5, epochs=50, out=source, verbose=False)
+    nl.compare(seeds=5, epochs=50, learning_rate=1e-3, out=source, verbose=False)
     real = Store(source).read_plan()
     store, rows = Store(folder), []
     for number in range(runs):
@@ -87,7 +87,14 @@ def reporting(runs: int, folder: Path) -> Job:
 
 def memory_over_runs(folder: Path) -> dict[int, float]:
     """The memory of this process and its workers, in MiB, by the number of finished runs."""
-    options = {"activations": "relu,nlrelu,elu,selu", "seeds": 25, "epochs": 40, "out": folder, "verbose": False}
+    options = {
+        "activations": "relu,nlrelu,elu,selu",
+        "seeds": 25,
+        "epochs": 40,
+        "learning_rate": 1e-3,
+        "out": folder,
+        "verbose": False,
+    }
     study = threading.Thread(target=nl.compare, kwargs=options)
     study.start()
     seen: dict[int, float] = {}

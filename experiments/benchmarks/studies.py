@@ -8,7 +8,6 @@ All networks take about 40 minutes on two cores. Each row is printed as Markdown
 import argparse
 import math
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,23 +15,11 @@ from typing import Any
 
 import loky
 import numpy as np
-import pandas as pd
 
-import nlrelu_tf as nl
 from experiments.benchmarks import plain_keras
-from experiments.benchmarks.plain_keras import Workload
+from experiments.benchmarks.workloads import WORKLOADS, Workload, our_study
 from nlrelu_tf.machine import allowed_cores, core_count, processor_name
 
-WORKLOADS = [
-    Workload("mlp", 1000, 50, "sgd"),
-    Workload("simplecnn", 6),
-    Workload("lenet5", 12),
-    *(Workload(name, 4) for name in ("own-cnn", "own-separable")),
-    *(Workload(name, 1) for name in ("alexnet", "vgg11")),
-    Workload("resnet50", 1, 128),
-    *(Workload(name, 1, like="vgg11") for name in ("vgg16", "vgg19")),
-    *(Workload(name, 1, 128, like="resnet50") for name in ("resnet101", "resnet152", "resnet200")),
-]
 HEADER = (
     *("Network", "Tuned Keras, ms a step", "Ours, ms a step", "Study", "One run", "Against pinned Keras"),
     *("Keras compile, s", "Our start-up and compile, s", "Keras's best setting"),
@@ -78,26 +65,6 @@ def pinned_keras(workload: Workload, setting: Setting) -> float:
         loky.wait([process.submit(plain_keras.pin, core) for process, core in zip(processes, CORES, strict=True)])
         timings = [process.submit(plain_keras.time_fit, workload, *setting[1:], math.inf) for process in processes]
         return float(np.median([timing.result()[0] for timing in timings])) / len(CORES)
-
-
-def our_study(workload: Workload, seeds: int, epochs: int, precision: str) -> tuple[pd.DataFrame, float]:
-    """The runs, and the seconds that the whole call took."""
-    with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        study = nl.compare(
-            workload.source,
-            workload.dataset(workload.steps * workload.batch_size),
-            ["nlrelu:0.9"],
-            seeds,
-            epochs=epochs,
-            batch_size=workload.batch_size,
-            optimizer=workload.optimizer,
-            learning_rate=0.01 if workload.optimizer == "sgd" else 1e-4,
-            precision=precision,
-            out=folder,
-            verbose=False,
-        )
-        return study.runs, time.perf_counter() - began
 
 
 def compare_steps(workload: Workload, precision: str, known: Setting | None) -> Setting:

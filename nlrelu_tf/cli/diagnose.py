@@ -11,7 +11,7 @@ from nlrelu_tf.cli.options import Data, with_options
 from nlrelu_tf.studies.options import TrainingOptions
 
 
-@with_options(TrainingOptions, only=("archive_dir", "image_size", "target", "replace", "where"))
+@with_options(TrainingOptions, only=("archive_dir", "image_size", "target", "task", "replace", "where"))
 def diagnose(
     models: Annotated[list[str], typer.Argument(help="One or more .keras files, or module:function.")],
     dataset: Data = "digits",
@@ -28,9 +28,9 @@ def diagnose(
     names = [name_of(source) for source in models]
     loaded = dict(zip(names if len(set(names)) == len(names) else models, map(load_model, models), strict=True))
     load = functools.cache(lambda size: load_data(dataset, options, size))
-    sites = {name: options[name] for name in ("replace", "where")}
+    passed = {name: options[name] for name in ("task", "replace", "where")}
     tables = {
-        name: nl.diagnose(model, load(image_size_for(model, dataset)), batch_size=batch_size, **sites)
+        name: nl.diagnose(model, load(image_size_for(model, dataset)), batch_size=batch_size, **passed)
         for name, model in loaded.items()
     }
     for name, table in tables.items():

@@ -95,7 +95,9 @@ class Driver:
             for so_far, count in zip(self.seed_counts, self.seed_counts[1:], strict=False):
                 if study.is_settled or (study.runs["status"] == "error").any():
                     break
-                self._train(session, chosen, range(so_far, count))
+                # What the first seeds chose stays chosen, so the other values of β need no more.
+                judged = set(study.verdicts()[["activation", "baseline"]].stack())
+                self._train(session, [each for each in chosen if each.variant in judged], range(so_far, count))
                 study = kind(folder)
             write_outputs(study, setup.options)
             if setup.save:

@@ -94,7 +94,7 @@ class TrainingOptions(RunningOptions, total=False):
 class VerdictOptions(TrainingOptions, total=False):
     baseline: Annotated[Any, About("The activation to judge against. By default the model as written, or ReLU.")]
     margin: Annotated[float | None, About("The largest difference that doesn't matter, in the metric's units.", float)]
-    max_seeds: Annotated[int | None, About("The most seeds that seeds=auto adds up to; 20 by default.", int)]
+    max_seeds: Annotated[int | None, About("The most seeds that seeds=auto adds up to; 40 by default.", int)]
 
 
 class CompareOptions(VerdictOptions, total=False):

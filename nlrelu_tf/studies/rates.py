@@ -67,7 +67,9 @@ class RateSearch:
         if not learned:
             return None
         leader = max(learned.values(), key=self._score)
-        tied = [rung for rung, each in learned.items() if self._score(leader) - self._score(each) <= _error(leader, each)]
+        tied = [
+            rung for rung, each in learned.items() if self._score(leader) - self._score(each) <= _error(leader, each)
+        ]
         return tied[len(tied) // 2]
 
     def _score(self, result: RunResult) -> float:

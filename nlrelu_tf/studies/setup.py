@@ -24,7 +24,7 @@ from nlrelu_tf.networks.catalogue import CatalogueNetwork, is_catalogue_name
 from nlrelu_tf.studies.design import MODEL_OPTIONS, Design
 from nlrelu_tf.studies.parsing import MOST_SEEDS, as_image_size, as_list, as_numbers, as_seeds, is_auto
 
-_DEFAULT_MAX_SEEDS, _FEWEST_MAX_SEEDS = 20, 3
+_DEFAULT_MAX_SEEDS, _FEWEST_MAX_SEEDS = 40, 3
 
 
 class Running:

@@ -39,7 +39,7 @@ def drawing_from(generator: keras.random.SeedGenerator) -> Iterator[None]:
     """
     graph = tf.compat.v1.get_default_graph()
 
-    def without_state(kind: Any, inputs: Any, attributes: Any, outputs: Any, **_: Any) -> Any:
+    def without_state(kind: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> Any:
         kind = tf.compat.as_str(kind)
         # A layer that is built during the trace draws its weights outside the graph.
         if kind not in _STATELESS or not _is_inside(getattr(outputs[0], "graph", None), graph):

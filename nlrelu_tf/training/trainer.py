@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from nlrelu_tf.data.dataset import Dataset
+from nlrelu_tf.data.read_ahead import ReadAhead
 from nlrelu_tf.models.inspection import all_layers, overriding
 from nlrelu_tf.models.size import Size
 from nlrelu_tf.tasks.metrics import METRICS
@@ -78,6 +79,7 @@ class Trainer:
         """Takes another copy of the same data. With None it lets go of files that may be deleted between studies."""
         self.dataset = dataset
         self.splits = {} if dataset is None else splits_of(dataset, self.spec.folds, self.spec.fold)
+        self._read_ahead = ReadAhead(None if dataset is None else self.splits["train"].arrays)
         self._samples: dict[tuple[str, int], Split] = {}
 
     def start(self, spec: RunSpec) -> None:
@@ -95,7 +97,9 @@ class Trainer:
         if size not in self._loops:
             self._loops[size] = self._make_loop(self._trace_step(size), size)
         loop, chunk = self._loops[size]
-        rows = rows[: len(tf.nest.flatten(chunk)[0])]
+        at_once = len(tf.nest.flatten(chunk)[0])
+        self._read_ahead(rows[: 2 * at_once])  # The disk fetches the next batches while these train.
+        rows = rows[:at_once]
         for source, target in zip(tf.nest.flatten(self.splits["train"].arrays), tf.nest.flatten(chunk), strict=True):
             target[: len(rows)] = source[rows]
         taken, loss = loop(tf.nest.map_structure(tf.constant, chunk), tf.constant(len(rows)))
