@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -111,6 +112,8 @@ def _work(incoming: int, outgoing: int, inherited: set[str]) -> NoReturn:
     checked, imported_own_code = set(sys.modules), False
     while True:
         job, dataset, _scratch = pickle.load(jobs)
+        # A worker is always killed, so the libraries never get to remove their temporary files.
+        tempfile.tempdir = str(_scratch) if _scratch else None
         reply = worker.run_packed(job, dataset)
         del job, dataset
         if new := sys.modules.keys() - checked:

@@ -39,7 +39,8 @@ def own_modules(among: Iterable[str] | None = None) -> set[str]:
     for name in list(sys.modules) if among is None else among:
         # `vars` doesn't wake a module that loads lazily.
         file = vars(module).get("__file__") if type(module := sys.modules.get(name)) is type(sys) else None
-        is_source = isinstance(file, str) and file.endswith(".py") and name.partition(".")[0] not in _NEVER_SENT
+        is_known = name.partition(".")[0] in _NEVER_SENT or name.startswith("__autograph_generated")
+        is_source = isinstance(file, str) and file.endswith(".py") and not is_known
         if is_source and not os.path.normcase(str(file)).startswith(installed):
             found.add(name)
     return found

@@ -154,10 +154,14 @@ def release_memory() -> None:
 def _failed(error: Exception) -> Reply:
     message = " ".join(str(error).split())
     reply = Reply(RunResult.failure(f"{type(error).__name__}: {message[:600]}"))
-    if isinstance(error, tf.errors.ResourceExhaustedError) and program_cache.FILE_PREFIX not in error.message:
+    # Keras wraps some errors in its own.
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, tf.errors.OpError):
+        cause = cause.__context__
+    if isinstance(cause, tf.errors.ResourceExhaustedError) and program_cache.FILE_PREFIX not in cause.message:
         return replace(reply, suspect="memory")
     # XLA fails a step if it can't read or write its cache, with whichever error the damage or the disk gives.
-    return replace(reply, suspect="cache") if isinstance(error, tf.errors.OpError) and _STATE.uses_cache else reply
+    return replace(reply, suspect="cache") if cause is not None and _STATE.uses_cache else reply
 
 
 def _run(job: Job, dataset: Dataset | None, strategy: Any) -> Reply:

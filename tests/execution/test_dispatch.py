@@ -22,7 +22,8 @@ def test_estimates_and_progress_leave_out_what_a_checkpoint_holds(blobs, here, m
         return train_run(trainer, spec, checkpoint, lambda steps: 1 / (steps <= 90), checkpoint_seconds=0)
 
     options = {"network": "mlp", "dataset": blobs, "steps": 100, "batch_size": 10, "out": "study", **here}
-    monkeypatch.setattr(runner, "_measure", lambda *_: {"step_seconds": 1, "compile_seconds": 0})
+    options["learning_rate"] = 0.01
+    monkeypatch.setattr(runner.Runner, "measure", lambda *_: {"step_seconds": 1, "compile_seconds": 0})
     # Evaluating the 130 examples costs as much as 13 / 3 steps.
     assert nl.train(**options, dry_run=True).seconds == pytest.approx(100 + 13 / 3)
     with monkeypatch.context() as patch:

@@ -115,7 +115,7 @@ def test_the_parent_takes_gpu_memory_only_as_it_needs_it(monkeypatch):
 
 def test_a_gpu_that_tensorflow_cant_use_is_named(monkeypatch, traces, here, capsys):
     monkeypatch.setattr(gpus, "list_cards", lambda: [gpus.Card("0", "GPU-0", GIB, GIB)])
-    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind: [])
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda kind=None: [])
     monkeypatch.setattr(hardware, "visible_gpus", list)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     traces.study(traces.model(), **here)

@@ -66,7 +66,7 @@ class Pool:
         except Exception:
             # A helper module may hold a lock or an open file, and a worker can still import that from its file.
             try:
-                return pack(job, self._own_modules & set(getattr(job.spec, "code_modules", ())))
+                return pack(job, self._own_modules & job.spec.code_modules)
             except Exception as error:
                 raise InputError(f"The model's custom code can't be sent to a worker: {error}") from error
 
