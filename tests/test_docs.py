@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 import typer
 
+import nlrelu_tf as nl
 from nlrelu_tf.cli.app import app
 from nlrelu_tf.execution import dispatch, pools
 from nlrelu_tf.execution.hardware import Hardware
@@ -55,3 +57,8 @@ def test_links_lead_somewhere(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_reference_has_every_public_name_and_option():
+    options = {name for each in (nl.compare, nl.tune_beta, nl.reproduce) for name in inspect.signature(each).parameters}
+    assert {*nl.__all__, *options} <= set(re.findall(r"\w+", (ROOT / "docs/reference.md").read_text()))

@@ -100,8 +100,8 @@ class Driver:
                 self._train(session, [each for each in chosen if each.variant in judged], range(so_far, count))
                 study = kind(folder)
             write_outputs(study, setup.options)
-            if setup.save:
-                self._save(session, study)
+            if self._keeps_weights:
+                self._keep_winner(session, study)
         return study
 
     def runs_of(self, contenders: Sequence[Contender], seeds: range) -> list[PlannedRun]:
@@ -161,16 +161,16 @@ class Driver:
         self._runs |= {run.spec.key: run for run in runs}
         session.run(runs, self._keeps_weights)
 
-    def _save(self, session: Session, study: Study) -> None:
-        assert self.setup.save is not None
-        best = study.runs.iloc[0] if self.setup.kind == "train" else study.best_run()
+    def _keep_winner(self, session: Session, study: Study) -> None:
+        best, target = study.runs.iloc[0] if self.setup.kind == "train" else study.best_run(), self.setup.save
         if best is None:
-            raise InputError(f"{self.setup.save} wasn't written, since no run learned anything.")
+            raise InputError(f"{target} wasn't written, since no run learned anything.")
         winner = self._runs[best["key"]]
         if best["status"] not in ("error", "diverged"):
             session.keep_weights_of(winner)
-        save_model(winner, session.store, self.setup.save)
-        session.say(f"Saved {best['variant']}, seed {best['seed']}, as {self.setup.save}.")
+        if target:
+            save_model(winner, session.store, target)
+            session.say(f"Saved {best['variant']}, seed {best['seed']}, as {target}.")
 
 
 def write_outputs(study: Study, options: Any) -> None:

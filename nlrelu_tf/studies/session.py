@@ -44,9 +44,7 @@ class Session:
     def run(self, runs: Sequence[PlannedRun], keep_weights: bool = False, purpose: str = "") -> None:
         """Adds runs to the plan, and trains those that have no usable record."""
         unique = distinct(runs)
-        missing = [
-            run for run in unique if not self._is_done(run.spec.key, keep_weights and self._plan.kind == "train")
-        ]
+        missing = [run for run in unique if not is_done(self.store, run.spec.key)]
         # Opening the pool refuses a study that can't run here, before anything in the folder changes.
         workers = f" on {self._dispatcher.pool.description}" if missing else ""
         self._plan = replace(self._plan, rows=[*self._plan.rows, *(run.row() for run in runs)])
@@ -63,14 +61,11 @@ class Session:
 
     def keep_weights_of(self, winner: PlannedRun) -> None:
         """Trains a run again if its weights weren't kept, and drops those that this command kept of others."""
-        if not self._is_done(winner.spec.key, with_weights=True):
+        if load_arrays(self.store.weights_path(winner.spec.key)) is None:
             self._reporter.say("The best run's weights weren't kept, so it is trained again.")
             self._train([winner], keep_weights=True)
         for key in self._kept_weights - {winner.spec.key}:
             self.store.weights_path(key).unlink(missing_ok=True)
-
-    def _is_done(self, key: str, with_weights: bool) -> bool:
-        return is_done(self.store, key) and (not with_weights or load_arrays(self.store.weights_path(key)) is not None)
 
     def _train(self, runs: list[PlannedRun], keep_weights: bool) -> None:
         saved = {run: work_saved(self.store, run) for run in runs}

@@ -115,7 +115,7 @@ class Evaluator:
             states = np.array(tally["state"])[ends]
             without_each = self._results_at(states[-1] - np.diff(states, axis=0, prepend=0 * states[:1])).numpy()
             by_group = -(len(groups) - 1) * without_each[:, source].astype(float)
-        return Scores(values, pooled(by_group - by_group.mean() + values[name]))
+        return Scores(values, pooled(np.nan_to_num(by_group - by_group.mean()) + values[name]))
 
     def _groups(self, split: Split, by_example: bool) -> list[list[np.ndarray]]:
         """Each group's batches. Groups are strided, since data is often sorted by class."""

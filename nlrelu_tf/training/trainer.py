@@ -1,6 +1,7 @@
 """A model with its compiled loop, which serves every run of one program."""
 
 import platform
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -26,6 +27,8 @@ from nlrelu_tf.training.step import Learner
 
 # On a CPU, XLA's versions of these are many times slower than TensorFlow's, or missing.
 _SLOW_UNDER_XLA = ("Conv", "Depthwise", "MaxPool", "While", "StatelessWhile", "Resize", "ImageProjective", "LRN")
+# A damaged or full cache of programs, or a GPU without a deterministic kernel. The worker deals with these.
+_ABOUT_THE_MACHINE = re.compile("xla_compile_cache|Serialized|determinis")
 _CHUNK_BYTES = 1 << 22
 _EVALUATION_FLOATS = 1 << 22
 _LARGEST_EVALUATION_BATCH = 1000
@@ -180,7 +183,10 @@ class Trainer:
         loop, chunk = self._loops[batch_size] = self._make_loop(step, batch_size)
         try:
             loop(tf.nest.map_structure(tf.constant, chunk), tf.constant(0))
-        except tf.errors.OpError:  # XLA lacks an op, or needs a shape that depends on the data.
+        except tf.errors.OpError as error:
+            if isinstance(error, tf.errors.ResourceExhaustedError) or _ABOUT_THE_MACHINE.search(error.message):
+                raise
+            # XLA lacks an op, or needs a shape that depends on the data.
             return False
         return True
 
