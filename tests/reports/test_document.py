@@ -34,7 +34,17 @@ def test_a_report_is_whole_self_contained_and_keeps_names_as_text(blobs, here):
     dataset = nl.Dataset.from_arrays(blobs.x, [HOSTILE[label] for label in blobs.y], name="=1+1")
     model = nl.build_model("mlp", "relu", input_shape=(8, 8, 1), num_classes=3)
     model.name = "<script>"
-    study = nl.compare(model, dataset, ["nlrelu", "nlrelu:2"], baseline="nlrelu", seeds=3, steps=5, learning_rate=0.01, out="study", **here)
+    study = nl.compare(
+        model,
+        dataset,
+        ["nlrelu", "nlrelu:2"],
+        baseline="nlrelu",
+        seeds=3,
+        steps=5,
+        learning_rate=0.01,
+        out="study",
+        **here,
+    )
 
     page = Page(Path("study/report.html").read_text("utf-8"))
     assert "script" not in page.tags | Page(study._repr_html_()).tags

@@ -224,7 +224,11 @@ def test_folds_pool_their_validation_examples_and_share_their_test_examples():
 )
 def test_a_study_reads_in_any_state(kind, metric, statuses, missing):
     names = ["relu", "nlrelu:1", "nlrelu:2"]
-    study(*(runs(name, [0.5, 0.6, 0.7], status=statuses[at::3]) for at, name in enumerate(names)), kind=kind, metric=metric)
+    study(
+        *(runs(name, [0.5, 0.6, 0.7], status=statuses[at::3]) for at, name in enumerate(names)),
+        kind=kind,
+        metric=metric,
+    )
     for number in missing:
         Path(f"study/records/{number:08x}.json").unlink()
     found = nl.load_study("study")

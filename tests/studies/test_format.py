@@ -1,27 +1,38 @@
 """Files of every released format must open, whole, in every later release. Never regenerate the fixtures."""
 
+import html
 import json
 import shutil
 from pathlib import Path
 
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 
 import nlrelu_tf as nl
 
-FORMAT1 = Path(__file__).parents[1] / "fixtures/format1"
+FORMAT1, FORMAT2 = (Path(__file__).parents[1] / f"fixtures/format{number}" for number in (1, 2))
 
 
+@pytest.mark.parametrize("fixtures", [FORMAT1, FORMAT2], ids=lambda path: path.name)
 @pytest.mark.parametrize(("kind", "runs"), [("compare", 6), ("tune", 3), ("reproduce", 1)])
-def test_format_1_studies_open_whole_and_report(kind, runs):
-    study = nl.load_study(shutil.copytree(FORMAT1 / kind, kind))
-    stored = [json.loads(path.read_text())["content"] for path in Path(kind).glob("records/*")]
+def test_studies_open_whole_and_report(fixtures, kind, runs):
+    study = nl.load_study(shutil.copytree(fixtures / kind, kind))
+    stored = [json.loads(path.read_bytes())["content"] for path in Path(kind).glob("records/*.json")]
     assert (len(study.runs), study.pending, len(study.curves)) == (runs, 0, 3 * runs)
-    assert dict(zip(study.runs["key"], study.runs["test_loss"], strict=True)) == {
+    assert pd.concat([study.runs, study.rate_search]).set_index("key")["test_loss"].to_dict() == {
         record["run"]["key"]: record["values"]["test_loss"] for record in stored
     }
-    assert study.plan.command in study.report().read_text("utf-8").replace("&#39;", "'")
+    assert study.plan.command in html.unescape(study.report().read_text("utf-8"))
+
+
+def test_format_2_findings():
+    compared = nl.load_study(FORMAT2 / "compare")
+    verdict = compared.verdicts().iloc[0]
+    assert (compared.scale.name, len(compared.rate_search), verdict.interval) == ("rmse", 9, "seeds and examples")
+    assert verdict.difference == pytest.approx(11.385531)
+    assert nl.load_study(FORMAT2 / "tune").best_beta == 1.2
 
 
 def test_format_1_findings():
