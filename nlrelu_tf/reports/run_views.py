@@ -41,7 +41,7 @@ def curve_panels(curves: pd.DataFrame, by: str, columns: Sequence[str], scale: S
 def curve_charts(curves: pd.DataFrame, scale: Scale) -> list[Chart]:
     wanted = dict.fromkeys(["train_loss", "val_loss", f"val_{scale.name}"])
     panels = curve_panels(curves, "variant", [name for name in wanted if curves[name].notna().any()], scale)
-    caption = "Learning curves: mean ± standard deviation over the seeds that didn't diverge."
+    caption = "Learning curves: mean ± standard deviation over the runs that didn't diverge."
     if any(line.tails for panel in panels for line in panel.series):
         caption += " Once an activation's first run has stopped, the others go on as thin lines."
     return [Chart("learning_curves", caption, panels)] if panels else []
