@@ -5,6 +5,7 @@ lock of its own in each folder that it uses. The system frees that lock however 
 held lock is safe to remove.
 """
 
+import os
 import shutil
 import time
 import uuid
@@ -43,10 +44,12 @@ class CacheFolder:
                 _sweep(root, f"nlrelu-{source}-")
         except OSError as error:
             raise InputError(f"The data cache {root} can't be written: {error}. {ADVICE}.") from error
-        weakref.finalize(self, _leave, use, version is None)
+        weakref.finalize(self, _leave, use, version is None, os.getpid())
 
 
-def _leave(use: FileLock, is_scratch: bool) -> None:
+def _leave(use: FileLock, is_scratch: bool, owner: int) -> None:
+    if os.getpid() != owner:  # A forked child has only a copy of its parent's object.
+        return
     use.release()
     path = Path(use.lock_file)
     with suppress(OSError):

@@ -4,6 +4,7 @@ import math
 import os
 import shutil
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,7 +47,7 @@ def require_disk(folder: Path, size: int, what: str) -> None:
     if size > free:
         raise InputError(
             f"{what} is too large for the disk: it takes {gigabytes(size)}, and {folder.parent} has room for "
-            f"{gigabytes(free)}. {ADVICE}, or use fewer or smaller examples (image_size, --image-size)."
+            f"{gigabytes(free)}. {ADVICE}, make room, or use fewer or smaller examples (image_size, --image-size)."
         )
 
 
@@ -69,8 +70,9 @@ class Location:
 
     def open(self, keeping: CacheFolder | None = None, *, writable: bool = False) -> np.ndarray:
         """Maps the array. The folder `keeping` stays for as long as any view of it does."""
-        mapped: Any = np.memmap(self.path, self.dtype, "r+" if writable else "r", self.offset, self.shape)
-        mapped.keeping = keeping
+        mapped = np.memmap(self.path, self.dtype, "r+" if writable else "r", self.offset, self.shape)
+        # The finaliser holds the folder until the map is closed. Windows can't remove its file any sooner.
+        weakref.finalize(mapped.base, lambda folder: None, keeping)
         return np.asarray(mapped)
 
 

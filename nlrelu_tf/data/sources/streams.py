@@ -90,7 +90,7 @@ def decode_streams(name: str, streams: dict[str, Any], folder: CacheFolder, *, i
         writer = _Writer(streams, folder, name)
         readings = {split: _read(split, stream, writer, is_published) for split, (stream, _) in batched.items()}
     except tf.errors.OpError as error:
-        raise InputError(f"{name} can't be read as examples of one shape: {error.message[:1000]}") from error
+        raise InputError(f"{name} can't be read, or its examples lack one shape: {error.message[:1000]}") from error
     sizes = Sizes(**{split: reading.count for split, reading in readings.items()})
     x, y = writer.open()
     for split, rows in sizes.slices().items():

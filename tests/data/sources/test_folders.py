@@ -2,6 +2,7 @@ import struct
 import subprocess
 import unicodedata
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -155,11 +156,11 @@ def test_classes_may_have_words_of_splits_in_their_names():
 
 def test_links_are_followed_but_not_in_circles_and_nothing_is_skipped_silently():
     plant("set/cat", "set/dog", "elsewhere")
-    try:
+    with suppress(OSError):
         Path("data/set/dog/more").symlink_to(Path("data/elsewhere").resolve(), target_is_directory=True)
         Path("data/set/cat/up").symlink_to(Path("data").resolve(), target_is_directory=True)
-    except OSError:
-        pytest.skip("Making links needs a privilege on Windows")
+    if not Path("data/set/dog/more").is_symlink():
+        pytest.skip("This system makes no links")
     Path("data/set/bird").mkdir()
     Path("data/set/cat/scan.dcm").touch()
     frames = [Image.new("L", (4, 4), shade) for shade in (9, 99)]
