@@ -80,9 +80,9 @@ def _value(beta: Any, x: tf.Tensor) -> tf.Tensor:
 def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
     """The paper's Eq. 2: β / (βx + 1) from 0 upwards, and 0 below."""
     total = _ops.AddV2(x=_ops.Mul(x=_ops.Maximum(x=x, y=0.0), y=beta), y=1.0)
-    return _ops.SelectV2(
-        condition=_ops.Less(x=x, y=0.0), t=0.0, e=_ops.RealDiv(x=_ops.Mul(x=upstream, y=beta), y=total)
-    )
+    above = _ops.RealDiv(x=_ops.Mul(x=upstream, y=beta), y=total)
+    # A graph takes an op's type from its first operand, and a bare 0.0 would make it float32.
+    return _ops.SelectV2(condition=_ops.Less(x=x, y=0.0), t=x.dtype.as_numpy_dtype(0), e=above)
 
 
 def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:

@@ -42,6 +42,14 @@ def test_other_types_keep_their_type_and_accuracy(mode, dtype, low, tolerance):
     np.testing.assert_allclose(y.numpy().astype(float), np.log1p(1.2 * x.numpy().astype(float)), rtol=tolerance)
 
 
+@every_mode
+@pytest.mark.parametrize("beta", [0.7, np.array(0.7)], ids=["fixed", "tensor"])
+def test_float64_has_float64_derivatives(mode, beta):
+    _, slope, curvature = mode(lambda x: derivatives(x, beta))(tf.constant([-1, 0, 2], tf.float64))
+    expected = np.array([0, 0.7, 0.7 / 2.4])
+    np.testing.assert_allclose([slope, curvature], [expected, -(expected**2)], rtol=1e-14)
+
+
 def test_largest_float16_stays_finite():
     assert float(nl.nlrelu(tf.constant(65504, tf.float16), 1.2)) == pytest.approx(np.log1p(1.2 * 65504), rel=1e-3)
 

@@ -99,7 +99,7 @@ def test_catalogue_has_the_papers_settings(name, expected):
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("rleu", "Did you mean 'relu'"), ("elu:2", "take a beta"), ("nlrelu:x", "nlrelu:0.7")]
+    ("name", "cause"), [("rleu", "Did you mean 'relu'"), ("tanh:2", "tanh:2"), ("nlrelu:x", "nlrelu:0.7")]
 )
 def test_bad_activation_names(name, cause):
     with pytest.raises(ValueError, match=cause):
@@ -109,4 +109,4 @@ def test_bad_activation_names(name, cause):
 def test_layers_with_other_settings_are_other_activations():
     gentle, again, steep = (Activation.parse(layers.LeakyReLU(slope)) for slope in (0.1, 0.1, 0.2))
     assert gentle == again != steep
-    assert gentle.label == "LeakyReLU(negative_slope=0.1)"
+    assert gentle.label == "lrelu:0.1"
