@@ -20,14 +20,17 @@ _SAMPLED_ROWS, _SAMPLED_PAIRS, _ENOUGH_PAIRS = 2000, 50_000, 50
 def hash_examples(nest: Nest) -> np.ndarray:
     """A 64-bit hash of each example: the sum of its 32-bit words, each times a random odd number."""
     # A bit generator's raw stream, unlike a Generator's methods, is the same in every version of NumPy.
-    bits, total = np.random.PCG64(0), None
-    for array in leaves(nest):
+    bits, arrays = np.random.PCG64(0), leaves(nest)
+    hashes = np.zeros(len(arrays[0]) if arrays else 0, np.uint64)
+    for array in arrays:
         word = np.dtype(np.uint32 if row_bytes(array) % 4 == 0 else np.uint8)
-        factors = bits.random_raw(row_bytes(array) // word.itemsize) | np.uint64(1)
-        rows = (np.ascontiguousarray(piece).reshape(len(piece), -1).view(word) for piece in pieces(array))
-        hashes = np.concatenate([np.empty(0, np.uint64), *(np.einsum("ij,j->i", part, factors) for part in rows)])
-        total = hashes if total is None else total + hashes
-    return np.empty(0, np.uint64) if total is None else total
+        factors, start = bits.random_raw(row_bytes(array) // word.itemsize) | np.uint64(1), 0
+        for piece in pieces(array):
+            words = np.ascontiguousarray(piece).reshape(len(piece), -1).view(word)
+            sums = np.einsum("ij,j->i", words, factors) if len(factors) > 1 else words[:, 0] * factors
+            hashes[start : start + len(piece)] += sums
+            start += len(piece)
+    return hashes
 
 
 def count_repeats(hashes: np.ndarray) -> int:
