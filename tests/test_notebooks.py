@@ -48,3 +48,13 @@ def test_own_model_trains_on_workers_once_and_again_only_after_a_change():
     notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]
     told = printed(execute(notebook))
     assert (told.count("10 already stored, 0 to train"), told.count("0 already stored, 1 to train")) == (1, 2)
+
+
+def test_fine_tuning_keeps_the_backbone_and_ships_the_winner():
+    told = printed(execute(nbformat.read(ROOT / "notebooks/5_fine_tuning.ipynb", 4)))
+    assert "Replaces 3 gelu (expand, features, head)" in told
+    assert "Left 2 gelu (expand, features): in a frozen part" in told
+    study = nl.load_study("runs/fine-tuned")
+    assert set(study.runs["variant"]) == {"gelu", "nlrelu", "relu"}
+    assert study.runs["test_accuracy"].min() > 0.8
+    assert f"{study.best_run()['test_accuracy']:.1%} of the test digits are right" in told

@@ -11,7 +11,7 @@ import keras
 
 from nlrelu_tf.activations.custom import CustomActivation
 from nlrelu_tf.activations.function import nlrelu
-from nlrelu_tf.activations.kinds import ALIASES, kind_of
+from nlrelu_tf.activations.kinds import ALIASES, is_keras_function, kind_of
 from nlrelu_tf.activations.layer import NLReLU
 from nlrelu_tf.activations.prelu import ChannelPReLU
 from nlrelu_tf.errors import InputError, one_of, positive_number
@@ -84,7 +84,7 @@ class Activation:
             return cls._from_text(value.strip(), positive_number("beta", beta))
         if inspect.isclass(value) and issubclass(value, keras.Layer):
             return cls.parse(_layer_of(value), beta)
-        if value is nlrelu or value is getattr(keras.activations, str(getattr(value, "__name__", "")), False):
+        if value is nlrelu or is_keras_function(value):
             return cls.parse(value.__name__, beta)
         if not callable(value) or inspect.isclass(value):
             raise InputError(f"An activation is a name, a layer or a function. Received: activation={value!r}")

@@ -63,11 +63,11 @@ def kind_of(item: Any) -> Kind | None:
     if isinstance(item, keras.Operation):
         is_candidate = kind.__module__ in _ACTIVATION_OPS or (kind.__name__, kind.__module__[:6]) == ("Tanh", "keras.")
         return _kind_by_values(item.call) if is_candidate else None
-    return _kind_of_keras_function(item) if _is_keras_function(item) else _kind_by_values(item)
+    return _kind_of_keras_function(item) if is_keras_function(item) else _kind_by_values(item)
 
 
-def _is_keras_function(item: Any) -> bool:
-    return item is getattr(keras.activations, str(getattr(item, "__name__", "")), None)
+def is_keras_function(item: Any) -> bool:
+    return hasattr(item, "__name__") and item is getattr(keras.activations, str(item.__name__), None)
 
 
 @functools.cache
@@ -77,7 +77,7 @@ def _kind_of_keras_function(function: Callable[..., Any]) -> Kind | None:
 
 def _kind_of_layer(layer: keras.Layer, settings: tuple[str, ...]) -> Kind | None:
     values = tuple((name, getattr(layer, name)) for name in settings if hasattr(layer, name))
-    return _kind_of_settings(type(layer), values)
+    return _kind_of_settings(layer.__class__, values)
 
 
 @functools.lru_cache(maxsize=256)

@@ -17,6 +17,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.models.model import inject_functional_model_class
 from keras.src.utils.tracking import Tracker
 
 from nlrelu_tf.errors import InputError
@@ -139,15 +140,14 @@ class Copy:
 
 def stored_value(value: np.ndarray, shape: Any, dtype: Any = None) -> Any:
     """With its first argument bound, an initialiser."""
-    # PyTorch would train the array itself.
-    return keras.ops.convert_to_tensor(value.copy() if keras.backend.backend() == "torch" else value, dtype)
+    # Only TensorFlow is sure to copy the array before it trains it.
+    return keras.ops.convert_to_tensor(value if keras.backend.backend() == "tensorflow" else value.copy(), dtype)
 
 
 def _is_allocated(part: Any) -> bool:
     return isinstance(part, keras.Variable) and part._value is not None
 
 
-@functools.lru_cache(maxsize=1024)
 def _is_part(kind: type) -> bool:
     if issubclass(kind, (*_CONTAINERS, tuple, type, enum.Enum)):
         return False
@@ -340,6 +340,9 @@ def _reconnect(part: Any, new_ids: dict[str, int]) -> None:
     if isinstance(part, Tracker):
         for name, (_, store) in part.config.items():
             part.stored_ids[name] = set(map(id, _without_slots(store)))
+    if "_nodes_by_depth" in state and not isinstance(part, keras.Function):
+        # A subclass that builds a graph only gets that base class when it is first constructed in a process.
+        inject_functional_model_class(type(part))
     if isinstance(part, keras.Function):
         keys = (key.partition("_") for key in part._nodes)
         state["_nodes"] = {f"{new_ids[former]}_{call}" for former, _, call in keys}

@@ -4,13 +4,14 @@ import inspect
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import keras
 
-from nlrelu_tf.errors import InputError
+from nlrelu_tf.errors import blaming_input
 from nlrelu_tf.internals.variables import own_weights
 from nlrelu_tf.models.inspection import (
     Address,
@@ -108,13 +109,14 @@ def trace_flow(model: keras.Model, inputs: Any) -> Flow:
     return recorder.flow
 
 
-class _Abstractly(keras.Operation):
-    def __init__(self, function: Callable[[Any], Any]):
-        super().__init__(name="trace")
-        self.function = function
-
-    def call(self, inputs: Any) -> Any:
-        return self.function(inputs)
+def _trace_abstractly(function: Callable[[Any], Any], inputs: Any) -> None:
+    """Calls a function on the backend's tensors without values, as Keras does to find an output's shape."""
+    operation = keras.Operation(name="trace")
+    operation.call = function
+    try:
+        operation.compute_output_spec(inputs)
+    except Exception as error:
+        raise error.__context__ or error from None  # Keras adds advice that is about this operation.
 
 
 @dataclass
@@ -142,9 +144,7 @@ class _Recorder:
                 name = str(address[0])
                 held = attributes[name].get(owner, vars(owner)[name])
                 attributes[name][owner] = with_item(held, address[1:], self._watch((owner, address), function))
-            # A `tf.function` would hide its inside, and remember this trace.
-            call = getattr(owner.call, "python_function", owner.call)
-            attributes["call"][owner] = self._watch((owner, ()), call)
+            attributes["call"][owner] = self._watch((owner, ()), _plain_call(owner))
         with ExitStack() as stack:
             for name, values in attributes.items():
                 stack.enter_context(overriding(name, values))
@@ -162,12 +162,9 @@ class _Recorder:
                 self.flow.captures += getattr(getattr(tensor, "graph", None), "external_captures", ())
             return outputs
 
-        try:
-            _Abstractly(run).compute_output_spec(inputs)
-        except Exception as error:
-            cause = str(error).rpartition("Error encountered:")[2].strip()
-            given = keras.tree.map_structure(lambda x: f"{x.dtype}{list(x.shape)}", inputs)
-            raise InputError(f"Model {model.name!r} can't be called on inputs of {given}: {cause}") from error
+        given = keras.tree.map_structure(lambda x: f"{x.dtype}{list(x.shape)}", inputs)
+        with blaming_input(f"Model {model.name!r} can't be called on inputs of {given}"):
+            _trace_abstractly(run, inputs)
 
     def _watch(self, place: Place, function: Callable[..., Any]) -> Callable[..., Any]:
         owner, address = place
@@ -198,6 +195,7 @@ class _Recorder:
             self.flow.calls[place].append(call)
             return outputs
 
+        vars(watched)["autograph_info__"] = None  # What `do_not_convert` does, without importing TensorFlow.
         return watched
 
     def _results(self, tensors: list[Any]) -> list[Step]:
@@ -248,6 +246,18 @@ class _Recorder:
         if isinstance(self._frames[-1].owner, keras.Sequential | keras.Function):  # Only a cast goes unseen here.
             return alike and Step("move", [alike])
         return Step("unseen" if alike and not weights else "other", [alike or earlier[0][1]], weights)
+
+
+def _plain_call(owner: Any) -> Callable[..., Any]:
+    """A `tf.function` would hide its inside, and remember this trace."""
+    function = getattr(type(owner).call, "python_function", None)
+    if function is None:
+        return owner.call
+    import tensorflow as tf
+
+    with suppress(Exception):  # AutoGraph needs the source, and `tf.function` too does without it.
+        function = tf.autograph.to_graph(function)
+    return partial(function, owner)
 
 
 def _role(name: str, sources: list[Step]) -> Role:

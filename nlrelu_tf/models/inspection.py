@@ -123,8 +123,8 @@ def follow(root: Any, address: Address) -> list[Any]:
     """`root`, then each object on the way to an address."""
     trail = [root]
     for step in address:
-        holder: Any = trail[-1]
-        trail.append(holder[step] if isinstance(holder, dict | list | tuple) else getattr(holder, str(step)))
+        is_container = isinstance(trail[-1], dict | list | tuple)
+        trail.append(trail[-1][step] if is_container else getattr(trail[-1], str(step)))
     return trail
 
 

@@ -165,7 +165,8 @@ def _is_repeatable(initializer: Initializer, variable: keras.Variable) -> bool:
     if _is_stock_initializer(initializer):
         return True
     try:
-        return np.array_equal(*(_draw(seeded(initializer, 0), variable) for _ in range(2)))
+        first, second = (_draw(seeded(initializer, 0), variable) for _ in range(2))
+        return np.array_equal(first, second)
     except Exception:  # It may need what its layer had while it was first built.
         return False
 
@@ -174,7 +175,7 @@ def _examine(weight: _Weight) -> _Evidence:
     initializer, variable = weight.initializer, weight.variable
     if initializer is None:
         return _Evidence.UNKNOWN
-    is_stock_one = _is_stock_initializer(initializer)
+    is_stock_one = _is_stock_initializer(initializer) and isinstance(getattr(initializer, "seed", 0), int)
     # A live layer's initialiser still has the seed that it drew with.
     first = _draw(initializer if is_stock_one else seeded(initializer, 0), variable)
     if np.array_equal(first, weight.value):

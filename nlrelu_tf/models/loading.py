@@ -24,14 +24,17 @@ def name_of(source: Any) -> str:
     return getattr(source, "__name__", "model").replace("<lambda>", "model")
 
 
-def load_model(source: Any) -> keras.Model:
-    """From a model, a `.keras` path, a function of no arguments that returns a model, or `"module:function"`."""
+def load_model(source: Any, *, compile: bool = True) -> keras.Model:
+    """From a model, a `.keras` path, a function of no arguments that returns a model, or `"module:function"`.
+
+    A file keeps its compiled settings, unless `compile` is false.
+    """
     if isinstance(source, keras.Model):
         return source
     if isinstance(source, str) and ":" in source and not source.endswith(".keras"):
         source = import_object(source)
     if isinstance(source, str | os.PathLike):
-        return _load_file(Path(source).expanduser())
+        return _load_file(Path(source).expanduser(), compile)
     if not callable(source):
         raise InputError(f"network must be a name, a model, a .keras path or a function. Received: {source!r}")
     try:
@@ -45,15 +48,16 @@ def load_model(source: Any) -> keras.Model:
     return model
 
 
-def _load_file(path: Path) -> keras.Model:
+def _load_file(path: Path, compile: bool) -> keras.Model:
     if not path.is_file():
         raise InputError(f"There is no model file {path}.")
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .keras file. Save the model with model.save('model.keras').")
     try:
-        return keras.saving.load_model(path, safe_mode=True)
+        return keras.saving.load_model(path, compile=compile, safe_mode=True)
     except Exception as error:
         cause = str(error).rpartition("Exception encountered: ")[2][:300]
         raise InputError(
-            f"Can't load {path}: {cause}\nA model with custom or Lambda layers can be given as module:function."
+            f"Can't load {path}: {cause}\n"
+            "A model with Lambda layers or objects of your own can be given as module:function."
         ) from error

@@ -24,12 +24,12 @@ def place(root: keras.Layer, address: Address, new: Any) -> Any:
         was_layer, nodes = isinstance(old, keras.Layer), old._inbound_nodes
         new = Snapshot.of(new).load(into=old).root
         vars(new)["_inbound_nodes"] = nodes
+        for node in nodes:  # The old one may have been given a mask too.
+            node.arguments = type(node.arguments)(node.input_tensors[0])
         if was_layer:
             return new
         if isinstance(holder, keras.Function):
-            holder._tracker.track(new)
-            order = {id(layer): number for number, layer in enumerate(holder.layers)}
-            holder._layers.sort(key=lambda layer: order.get(id(layer), len(order)))
+            holder._layers = list(dict.fromkeys([*holder.layers, *holder._layers]))
             return new
     with unlocked(holder):
         setattr(holder, str(address[depth]), with_item(trail[depth + 1], address[depth + 1 :], new))
@@ -39,20 +39,24 @@ def place(root: keras.Layer, address: Address, new: Any) -> Any:
 def remember_in_configs(root: keras.Layer, replaced: Sequence[Address]) -> None:
     """A custom layer's constructor makes its old activations again on loading, so its config must list the new."""
     for address in replaced:
-        for depth, holder in enumerate(follow(root, address)[:-1]):
-            if isinstance(holder, keras.Layer) and not _config_shows_all(holder):
+        *holders, new = follow(root, address)
+        for depth, holder in enumerate(holders):
+            if isinstance(holder, keras.Layer) and not _config_shows(holder, new):
                 _remember(holder, [address[depth:]])
                 break
 
 
-def _config_shows_all(layer: keras.Layer) -> bool:
+def _config_shows(layer: keras.Layer, activation: Any) -> bool:
+    if isinstance(layer, keras.layers.Bidirectional) and any(w.shape for w in getattr(activation, "weights", ())):
+        return False  # It would load with unbuilt copies of the activation, and so without these weights.
     home = type(layer).__module__
     return home.startswith("keras.") and (is_graph(layer) or ".applications." not in home)
 
 
 def _remember(layer: keras.Layer, replaced: Sequence[Address]) -> None:
+    layer_class: Any = type(layer)
     if not isinstance(layer, WithActivations):
-        object.__setattr__(layer, "__class__", _with_activations(type(layer)))
+        object.__setattr__(layer, "__class__", _with_activations(layer_class))
     vars(layer)[_REPLACED] = tuple(dict.fromkeys([*vars(layer).get(_REPLACED, ()), *replaced]))
 
 

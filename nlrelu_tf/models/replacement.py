@@ -1,17 +1,18 @@
 """Replaces a model's activations, in an exact copy of it."""
 
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import keras
 
 from nlrelu_tf.activations.catalogue import Activation
-from nlrelu_tf.errors import InputError
+from nlrelu_tf.errors import InputError, blaming_input
 from nlrelu_tf.internals.seeds import global_seed
 from nlrelu_tf.internals.snapshot import Snapshot
 from nlrelu_tf.internals.variables import allocate, unallocated
-from nlrelu_tf.models.flow import Flow, trace_flow
+from nlrelu_tf.models.flow import trace_flow
 from nlrelu_tf.models.inspection import all_layers, has_call, is_graph, usable_names
 from nlrelu_tf.models.placing import place, remember_in_configs
 from nlrelu_tf.models.selection import Where
@@ -84,7 +85,7 @@ class Survey:
         with global_seed(0):  # Frozen layers keep the random weights that they get here.
             _build(working, inputs)
             flow = trace_flow(working, inputs)
-        _require_independence(model, flow)
+        require_independence(model, flow.captures)
         by_copy = {id(part): original for part, original in zip(copy.parts, originals, strict=True)}
         sites = sites_in(working, flow, replace, where, leave_frozen=leave_frozen, originals=by_copy)
         if was_built == [layer.built for layer in all_layers(working)]:
@@ -95,23 +96,21 @@ class Survey:
 def _build(model: keras.Model, inputs: Any) -> None:
     if all(layer.built for layer in all_layers(model)) or not has_call(model):
         return
-    try:
-        with usable_names(model):
-            if is_graph(model) and not model.built and isinstance(inputs, keras.KerasTensor):
-                model.build(inputs.shape)
-            elif not is_graph(model):
-                # Unlike a symbolic call, a real one lets layers make their variables from arrays.
-                model(keras.tree.map_structure(_zeros_like, inputs))
-    except Exception as error:
-        raise InputError(f"Model {model.name!r} can't be built for its inputs: {error}") from error
+    with blaming_input(f"Model {model.name!r} can't be built for its inputs"), usable_names(model):
+        if is_graph(model) and not model.built and isinstance(inputs, keras.KerasTensor):
+            model.build(inputs.shape)
+        elif not is_graph(model):
+            # Unlike a symbolic call, a real one lets layers make their variables from arrays.
+            model(keras.tree.map_structure(_zeros_like, inputs))
 
 
 def _zeros_like(tensor: keras.KerasTensor) -> Any:
     return keras.ops.zeros([tensor.shape[0] or 2, *(size or 32 for size in tensor.shape[1:])], tensor.dtype)
 
 
-def _require_independence(model: keras.Model, flow: Flow) -> None:
-    read = set(map(id, flow.captures))
+def require_independence(model: keras.Model, captures: Iterable[Any]) -> None:
+    """`captures` are the tensors that a TensorFlow graph of a copy of `model` took from outside."""
+    read = set(map(id, captures))
     for variable in model.weights if read else ():
         if id(variable.handle) in read:
             raise InputError(
@@ -128,6 +127,7 @@ def put_in(model: keras.Model, sites: Sites, activation: Activation) -> list[ker
         new = activation.function if site.inside else None
         new = new or _layer_for(site, site.layer_in(model), activation)
         placed.append(place(model, (*site.address, *site.inside), new))
+    vars(model).pop("_compiled_trainable_state", None)  # Keras would warn that layers were added after compiling.
     remember_in_configs(model, [(*site.address, *site.inside) for site in sites.replaced])
     return [item for item in placed if isinstance(item, keras.Layer)]
 
@@ -154,6 +154,7 @@ def _layer_for(site: Site, owner: Any, activation: Activation) -> keras.Layer:
         layer = build()
     if len({shape[-1] for shape in site.shapes}) > 1 and any(weight.shape for weight in layer.weights):
         raise InputError(f"{activation.label} has weights for one width, but {site.name!r} is used on {site.shapes}.")
-    if is_layer and not site.inside and owner.activity_regularizer is not None:
-        layer.activity_regularizer = owner.activity_regularizer
+    if not site.inside:
+        layer.supports_masking = is_layer and owner.supports_masking
+        layer.activity_regularizer = getattr(owner, "activity_regularizer", None) or layer.activity_regularizer
     return layer

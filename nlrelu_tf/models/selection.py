@@ -1,8 +1,10 @@
 """The options `replace` and `where`."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import keras
@@ -26,25 +28,33 @@ def _listed(option: str, value: Any) -> list[Any]:
     return items
 
 
+def _core_of(item: Any) -> Any:
+    """The function inside an Activation or Lambda layer or a partial, or else the item itself."""
+    if type(item) in (keras.layers.Activation, keras.layers.Lambda):
+        item = getattr(item, "function", None) or item.activation
+    return item.func if isinstance(item, functools.partial) else item
+
+
 def own_name(item: Any) -> str:
     """What `replace` calls a function or a layer that is of no known kind."""
-    if type(item) in (keras.layers.Activation, keras.layers.Lambda):
-        return own_name(getattr(item, "function", None) or item.activation)
-    item = getattr(item, "func", item)
+    item = _core_of(item)
     return str(getattr(item, "__name__", type(item).__name__)).strip("<>")
 
 
 @dataclass(frozen=True)
 class Wanted:
-    """The activations to replace: some kinds, and the user's functions and classes by name."""
+    """The activations to replace: some kinds, and the user's functions and classes."""
 
     kinds: frozenset[str]
     names: frozenset[str]
+    # A copy of a model has copies of its lambdas, with the same code.
+    functions: tuple[CodeType, ...]
 
     @classmethod
     def parse(cls, replace: Any) -> "Wanted":
         kinds: set[str] = set()
         names: set[str] = set()
+        functions = []
         for item in _listed("replace", "rectifiers" if replace is None else replace):
             if isinstance(item, str):
                 if fold_name(item) == "rectifiers":
@@ -57,19 +67,30 @@ class Wanted:
                 raise InputError(f"replace takes names, functions and layers' classes. Received: replace={item!r}")
             elif _is_library(item) and not inspect.isclass(item) and (kind := kind_of(item)):
                 kinds.add(kind.name)
+            elif inspect.isfunction(_core_of(item)):
+                functions.append(_core_of(item).__code__)
             else:
                 names.add(own_name(item))
-        return cls(frozenset(kinds), frozenset(names))
+        return cls(frozenset(kinds), frozenset(names), tuple(functions))
 
-    def includes(self, item: Any, kind: Kind | None) -> bool:
-        return (kind is not None and kind.name in self.kinds) or own_name(item) in self.names
+    def includes(self, item: Any, kind: Kind) -> bool:
+        if kind.name in self.kinds:
+            return True
+        # The name of Keras's `relu` doesn't stand for its capped form too.
+        return self.singles_out(item) and not (_is_library(item) and kind.name in _KINDS.values())
+
+    def singles_out(self, item: Any) -> bool:
+        """Whether this very function or class was given, or its name."""
+        code = getattr(_core_of(item), "__code__", None)
+        return own_name(item) in self.names or any(code is function for function in self.functions)
 
     def unknown_names(self, present: Collection[str]) -> list[str]:
         return sorted(name for name in self.names - set(present) if fold_name(name) not in (*_KINDS, "rectifiers"))
 
 
 def _is_library(item: Any) -> bool:
-    return is_stock(item) or str(item.__module__).partition(".")[0] in ("tensorflow", "jax", "torch")
+    item = _core_of(item)
+    return is_stock(item) or str(getattr(item, "__module__", "")).partition(".")[0] in ("tensorflow", "jax", "torch")
 
 
 def as_predicate(where: Where, operations: Collection[Any]) -> Callable[[Any], bool]:

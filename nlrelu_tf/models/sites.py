@@ -127,7 +127,9 @@ def sites_in(
             elif left is None and leave_frozen and where is None and _is_frozen(owner, calls):
                 left = _FROZEN
             shapes = tuple(dict.fromkeys(call.shape for call in calls if call.shape is not None))
-            site = Site(owner.name, address, inside, kind, shapes, calls[0].dtype if calls else None, left)
+            site = Site(
+                _name_of(model, address), address, inside, kind, shapes, calls[0].dtype if calls else None, left
+            )
             found.append((calls[0].order if calls else float("inf"), site))
             is_activation |= left is None or kind.name in RECTIFIERS
             if not inside and isinstance(owner, keras.Layer):
@@ -142,6 +144,11 @@ def sites_in(
         )
     sites = [site for _, site in sorted(found, key=lambda pair: pair[0])]
     return Sites(tuple(site for site in sites if not site.left), tuple(site for site in sites if site.left))
+
+
+def _name_of(model: keras.Model, address: Address) -> str:
+    """Every recurrent cell of a kind has the same name, so a cell goes by its layer's."""
+    return follow(model, address[:-1] if address[-1:] == ("cell",) else address)[-1].name
 
 
 def _selected(originals: dict[Any, Any], where: Where) -> set[Any]:
@@ -163,7 +170,8 @@ def _candidates(owner: Any, flow: Flow, wanted: Wanted) -> Iterator[tuple[Addres
     keeps_shape = all(call.shape is not None for call in calls)
     kind = kind_of(owner) if keeps_shape or type(owner) is not keras.layers.Lambda else None
     is_activation_layer = type(owner) is keras.layers.Activation and owner.activation is not keras.activations.linear
-    if kind or (keeps_shape and (is_activation_layer or own_name(owner) in wanted.names)):
+    is_own = type(owner) is keras.layers.Lambda or not is_stock(owner)
+    if kind or (keeps_shape and (is_activation_layer or (is_own and wanted.singles_out(owner)))):
         yield (), owner, kind or Kind(own_name(owner))
         return
     for inside, function in functions_of(owner).items():
@@ -172,7 +180,7 @@ def _candidates(owner: Any, flow: Flow, wanted: Wanted) -> Iterator[tuple[Addres
         # Any other function is only tried on values if the model itself calls it on a tensor.
         if is_named_so or is_stock(function) or (calls and all(call.shape is not None for call in calls)):
             kind = kind_of(function)
-            if kind or (calls and (is_named_so or own_name(function) in wanted.names)):
+            if kind or (calls and (is_named_so or wanted.singles_out(function))):
                 yield inside, function, kind or Kind(own_name(function))
 
 
@@ -183,8 +191,10 @@ def _reason_to_stay(inside: Address, kind: Kind, calls: list[Call], is_chosen: b
     results = [call.result for call in calls if call.result is not None]
     if any(step.is_output for step in _reached(results, lambda step: step.role in _PASSING)):
         return _OUTPUT
-    if kind.name == "softmax" or any(_is_gate(kind, call) for call in calls):
-        return _GATE if kind.name != "softmax" else "softmaxes always stay"
+    if kind.name == "softmax":
+        return "a softmax is never replaced"
+    if any(_is_gate(kind, call) for call in calls):
+        return _GATE
     if any(call.shape is None for call in calls):
         return "called with arguments that are fixed in a layer's code"
     if kind.name in CAPPED and not is_chosen and any(call.source and call.source.role == "unseen" for call in calls):

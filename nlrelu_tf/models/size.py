@@ -47,23 +47,39 @@ def _count_model(model: keras.Model, inputs: Any) -> _Counts:
             if isinstance(inner, keras.Model) and (inner_inputs := model_inputs(inner)) is not None:
                 yield from _count_model(inner, inner_inputs)
         return
-    longest = max((size or 1 for x in keras.tree.flatten(inputs) for size in x.shape[1:]), default=1)
-    layers = [layer for layer in all_layers(model) if not is_graph(layer)]
-    is_plain = is_graph(model) and all(map(_is_plain, layers)) and None not in model.inputs[0].shape[1:]
-    yield from _count_layers(layers) if is_plain else _count_ops(_trace(model, inputs), longest)
+    nodes = list(_nodes_of(model))
+    if all(map(_is_plain, nodes)):
+        yield from _count_nodes(nodes)
+    else:
+        longest = max((size or 1 for x in keras.tree.flatten(inputs) for size in x.shape[1:]), default=1)
+        yield from _count_ops(_trace(model, inputs), longest)
 
 
-def _is_plain(layer: keras.Layer) -> bool:
-    """Whether its output's shape tells all that it computes, which spares tracing it."""
-    is_known = is_stock(layer) and "Attention" not in type(layer).__name__ and type(layer) is not keras.layers.Lambda
+def _nodes_of(model: keras.Model) -> Iterator[Any]:
+    """Each call of a layer in a graph and those nested in it, or None for a model that isn't a graph."""
+    graph = getattr(model, "_functional", model)
+    if not isinstance(graph, keras.Function):
+        yield None
+        return
+    for node in (node for level in graph._nodes_by_depth.values() for node in level):
+        yield from _nodes_of(node.operation) if is_graph(node.operation) else [node]
+
+
+def _is_plain(node: Any) -> bool:
+    """Whether its output's shape tells all that it computes, which spares tracing the model."""
+    if node is None or not isinstance(layer := node.operation, keras.Layer):
+        return node is not None and type(node.operation).__name__ not in ("Matmul", "Einsum", "DotProductAttention")
+    is_known = is_stock(layer) and not isinstance(layer, keras.layers.Lambda | keras.layers.Embedding)
     inner = [each for each in all_layers(layer)[1:] if each is not getattr(layer, "activation", None)]
-    return is_known and not inner and not isinstance(layer, keras.layers.Embedding)
+    has_shape = all(None not in tensor.shape[1:] for tensor in node.output_tensors)
+    return is_known and has_shape and not inner and "Attention" not in type(layer).__name__
 
 
-def _count_layers(layers: list[keras.Layer]) -> _Counts:
-    for layer in layers:
-        kernels = sum(math.prod(weight.shape) for weight in layer.weights if len(weight.shape) > 1)
-        for tensor in (tensor for node in layer._inbound_nodes for tensor in node.output_tensors):
+def _count_nodes(nodes: list[Any]) -> _Counts:
+    for node in nodes:
+        weights = getattr(node.operation, "weights", ())
+        kernels = sum(math.prod(weight.shape) for weight in weights if len(weight.shape) > 1)
+        for tensor in node.output_tensors:
             shape = [size or 1 for size in tensor.shape[1:]]
             yield math.prod(shape), math.prod(shape[:-1]) * kernels, 1
 

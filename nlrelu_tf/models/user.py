@@ -90,8 +90,8 @@ class UserNetwork:
         initializers = find_initializers(self.snapshot)
         for number in self.fresh:
             set_initializer(copy.parts[number], initializers[number])
-        # NLReLU is always put in, as its β may differ from run to run.
-        if activation.is_original or (activation == self.original and activation.beta is None):
+        # NLReLU is always put in as a layer, since runs with different β share a model.
+        if activation.is_original or (activation == self.original and activation.name != "nlrelu"):
             studied = [site.layer_in(model) for site in self.sites.replaced if not site.inside]
             studied = [item for item in studied if isinstance(item, keras.Layer)]
         else:

@@ -60,6 +60,7 @@ def test_family(name, size, gates):
     np.testing.assert_array_equal(same(x, training=True), model(x, training=True))
 
 
+@keras.saving.register_keras_serializable("tests", "TransformerBlock")
 class Block(layers.Layer):
     def __init__(self, **options):
         super().__init__(**options)
@@ -79,7 +80,8 @@ def test_a_transformer():
     model = keras.Model(tokens, layers.Dense(1, "sigmoid")(layers.GlobalAveragePooling1D()(x)))
     batch = np.arange(10, dtype="int32").reshape(2, 5)
 
-    ops = ops_of(nl.replace_activations(model, "softsign"), batch)
+    nl.replace_activations(model, "softsign").save("new.keras")
+    ops = ops_of(keras.saving.load_model("new.keras"), batch)
 
     assert (ops["Softsign"], ops["Softmax"], ops["Sigmoid"], ops["Erf"] + ops["Erfc"]) == (2, 2, 1, 0)
     np.testing.assert_array_equal(nl.replace_activations(model, "gelu")(batch), model(batch))

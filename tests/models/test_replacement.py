@@ -201,7 +201,7 @@ def test_a_subclassed_model_keeps_its_gates_and_outputs_and_is_saved_with_the_ne
     sites = find_sites(model, replace="rectifiers,sigmoid")
     assert [site.kind.name for site in sites.replaced] == ["gelu", "relu6", "swish", "elu", "relu"]
     reasons = {site.name: site.left for site in sites.left if site.kind.name != "tanh"}
-    assert reasons == {"soft": "a gate", "hard": "a gate", "gru_cell": "a gate", "last": "an output's activation"}
+    assert reasons == {"soft": "a gate", "hard": "a gate", "memory": "a gate", "last": "an output's activation"}
 
     new = nl.replace_activations(model, "nlrelu-trainable")
 
@@ -223,6 +223,8 @@ class Block(layers.Layer):
 
     @tf.function
     def call(self, x):
+        if tf.reduce_max(x) > 99:
+            x = x / 99
         return self.dense(x)
 
 
@@ -232,6 +234,23 @@ def test_a_custom_layer_is_saved_with_the_new_activation_of_its_child():
     new.save("new.keras")
     np.testing.assert_array_equal(keras.saving.load_model("new.keras")(x), new(x))
     assert not np.allclose(new(x), model(x))
+
+
+def test_new_weights_in_both_directions_of_a_recurrent_layer_are_saved():
+    model = keras.Sequential([keras.Input((2, 3)), layers.Bidirectional(layers.SimpleRNN(2, "elu")), layers.Dense(1)])
+    new, x = nl.replace_activations(model, "prelu"), RANDOM.normal(size=(4, 2, 3))
+    new.set_weights([weight - 0.1 for weight in new.get_weights()])
+    new.save("new.keras")
+    np.testing.assert_array_equal(keras.saving.load_model("new.keras")(x), new(x))
+
+
+def test_the_copy_is_exported():
+    model = Excited()
+    inputs, x = keras.Input((3,)), RANDOM.normal(size=(4, 3)).astype("float32")
+    new = nl.replace_activations(keras.Model(inputs, model(ops.relu(inputs))), "prelu")
+    new.export("exported", verbose=False)
+    exported = tf.saved_model.load("exported")
+    np.testing.assert_allclose(exported.serve(x), new(x), atol=1e-5)
 
 
 def test_a_file_can_only_name_a_layers_activations():
@@ -271,6 +290,12 @@ def test_replace_names_the_activations(replace, names):
     hidden = [layers.Dense(3, each, name=name) for each, name in [("relu", "a"), ("tanh", "b"), (snake, "c")]]
     new = nl.replace_activations(around(*hidden, Cubic(name="d")), replace=replace)
     assert [layer.name[0] for layer in all_layers(new) if isinstance(layer, nl.NLReLU)] == names
+
+
+def test_replace_tells_lambdas_apart():
+    first, second = (lambda x: x**3), (lambda x: x**5)
+    model = around(layers.Lambda(first, name="a"), layers.Lambda(second, name="b"))
+    assert [site.name for site in find_sites(model, replace=second).replaced] == ["b"]
 
 
 def smooth(x):
@@ -331,6 +356,7 @@ def shared_between_widths():
         (lambda: around(Fixed()), {}, "no hidden activation.*fixed in a layer's code"),
         (lambda: around(layers.Activation("tanh")), {}, "1 tanh.*`replace` doesn't name it"),
         (three_layers, {"replace": "gleu"}, r"replace names \['gleu'\]"),
+        (three_layers, {"replace": "Dense"}, r"replace names \['Dense'\]"),
         (three_layers, {"replace": 3}, "replace takes"),
         (three_layers, {"where": "a,z"}, r"doesn't have: \['z'\]"),
         (three_layers, {"where": []}, "where is empty"),

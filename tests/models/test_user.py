@@ -265,6 +265,13 @@ def test_a_file_is_loaded_compiled_and_in_safe_mode():
         reloaded(stack(layers.Lambda(lambda x: x)))
 
 
+def test_size_counts_each_call_once():
+    model = keras.Sequential([keras.Input((4,))])
+    for _ in range(3):
+        model.add(layers.Dense(4))
+    assert Size.of(model, model.inputs[0]) == Size(60, 48, 16, 4)
+
+
 def test_size_sees_inside_attention_and_recurrence():
     tokens = keras.Input((256, 8))
     attention = Size.of(keras.Model(tokens, layers.MultiHeadAttention(2, 4)(tokens, tokens)), tokens)

@@ -30,9 +30,20 @@ def outline(name, shape=CIFAR, **options):
 
 
 @pytest.mark.parametrize(("name", "shape", "count"), COUNTS)
-def test_parameter_count_and_one_training_step(name, shape, count):
+def test_parameter_count(name, shape, count):
+    assert outline(name, shape).count_params() == count
+
+
+def test_any_number_of_outputs():
+    assert nl.build_model("mlp", input_shape=(3,), num_classes=1)(np.ones((2, 3))).shape == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [pytest.param(name, shape, marks=[pytest.mark.slow] * (count > 2e7)) for name, shape, count in COUNTS],
+)
+def test_one_training_step(name, shape):
     model = nl.build_model(name, input_shape=shape)
-    assert model.count_params() == count
     x, y = np.random.default_rng(0).random((4, *shape), "float32"), np.arange(4)
     # The first bias is the farthest from the loss, so its gradient has crossed every layer.
     first, last = model.trainable_weights[1], model.trainable_weights[-1]
