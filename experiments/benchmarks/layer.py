@@ -16,7 +16,8 @@ import tensorflow as tf
 from keras import layers
 
 import nlrelu_tf as nl
-from experiments.benchmarks.plain_keras import own_cnn, plain_nlrelu
+from experiments.benchmarks.plain_keras import plain_nlrelu
+from experiments.benchmarks.workloads import own_cnn
 
 FUNCTIONS: dict[str, Any] = {"nlrelu": partial(nl.nlrelu, beta=0.9), "plain": plain_nlrelu, "relu": tf.nn.relu}
 MODES: dict[str, Any] = {"eager": lambda f: f, "graph": tf.function, "XLA": partial(tf.function, jit_compile=True)}

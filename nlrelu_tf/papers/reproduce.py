@@ -96,7 +96,7 @@ def reproduce(
     ]
     runs = []
     for cell, cell_items in selection.cells.items():
-        labels = {
+        labels: dict[str, Any] = {
             "items": " ".join(cell_items),
             "paper_dataset": cell.dataset,
             "fraction": share,

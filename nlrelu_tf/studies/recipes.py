@@ -56,7 +56,7 @@ def read_scale(options: Mapping[str, Any]) -> Any:
         try:
             scale = float(scale)
         except ValueError:
-            return one_of("scale", scale.replace("ise", "ize"), [STANDARDIZE])
+            return one_of("scale", str(scale).replace("ise", "ize"), [STANDARDIZE])
     return None if scale is None else positive_number("scale", scale)
 
 

@@ -113,7 +113,8 @@ class Evaluator:
             )
         else:
             states = np.array(tally["state"])[ends]
-            without_each = self._results_at(states[-1] - np.diff(states, axis=0, prepend=0 * states[:1])).numpy()
+            added = np.diff(states, axis=0, prepend=0 * states[:1])
+            without_each = self._results_at(tf.constant(states[-1] - added)).numpy()
             by_group = -(len(groups) - 1) * without_each[:, source].astype(float)
         return Scores(values, pooled(np.nan_to_num(by_group - by_group.mean()) + values[name]))
 
@@ -133,8 +134,8 @@ class Evaluator:
             with keras.StatelessScope([(v, tf.cast(tf.reshape(part, v.shape), v.dtype)) for v, part in pairs]):
                 return self._results()
 
-        signature = [tf.TensorSpec([None, None])]
-        return tf.function(lambda states: tf.map_fn(results, states), input_signature=signature, autograph=False)
+        function = tf.function(lambda states: tf.map_fn(results, states), autograph=False)
+        return function.get_concrete_function(tf.TensorSpec([None, None]))
 
 
 def _example_spec(output: Any) -> tf.TensorSpec | None:

@@ -1,6 +1,6 @@
 """Ties all of a step's random numbers to the run's seed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from tensorflow.python.framework import op_callbacks
 
 _ops = tf.raw_ops
 _KERAS_GENERATOR = "global_seed_generator"
-_STATELESS = {
+_STATELESS: dict[str, Callable[..., tf.Tensor]] = {
     "RandomUniform": lambda seed, dtype, shape: _ops.StatelessRandomUniform(shape=shape, seed=seed, dtype=dtype),
     "RandomStandardNormal": lambda seed, dtype, shape: _ops.StatelessRandomNormal(shape=shape, seed=seed, dtype=dtype),
     "TruncatedNormal": lambda seed, dtype, shape: _ops.StatelessTruncatedNormal(shape=shape, seed=seed, dtype=dtype),

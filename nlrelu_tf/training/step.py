@@ -36,7 +36,7 @@ class Learner:
         objects = {} if recipe.objects is None else recipe.objects.restore()
         compile_model(self.model, recipe, objects, has_targets="y" in signature)
         self.rate = rate_variable(self.model.optimizer, recipe, objects)
-        self._augment = objects.get("augment")
+        self._augment: Any = objects.get("augment")
         self._generator = keras.random.SeedGenerator(0)
         self._beta = tf.Variable(1.0, trainable=False)
         shares_beta = spec.activation.name == "nlrelu"
@@ -49,9 +49,10 @@ class Learner:
 
     def start(self, spec: RunSpec) -> None:
         self.rate.assign(spec.recipe.learning_rate / (spec.recipe.schedule_peak or 1))
+        beta = spec.activation.beta or 1.0
         for layer in self._beta_layers:
-            layer.beta = spec.activation.beta
-        self._beta.assign(spec.activation.beta or 1.0)
+            layer.beta = beta
+        self._beta.assign(beta)
         self.reset_metrics()
 
     def train(self, batch: Mapping[str, Any]) -> tf.Tensor:

@@ -34,12 +34,11 @@ class Head:
 def choose_task(stated: str | None, dataset: Dataset, loss: Any, head: Head | None) -> tuple[Task, Dataset]:
     """The task, and the data with its targets read for it. Without a `head`, the network takes any width."""
     stated = None if stated is None else one_of("task", stated, TASKS)
-    width = None if head is None or head.shape is None else math.prod(head.shape)
     has_loss = loss is not None or bool(head and head.own_loss)
     one_row = isinstance(dataset.y, np.ndarray) and dataset.y.ndim <= 2 and dataset.y is not dataset.x
-    if not one_row or (head and (head.shape is None or len(head.shape) > 1)) or len(keras.tree.flatten(loss)) > 1:
+    if not one_row or (head and (head.shape is None or len(head.shape) > 1 or None in head.shape)) or len(keras.tree.flatten(loss)) > 1:
         return _beyond_the_tasks(stated, dataset, has_loss, head)
-    loss = keras.tree.flatten(loss)[0]
+    loss, width = keras.tree.flatten(loss)[0], math.prod(head.shape or ()) if head else None
     kind = None if loss is None else loss_kind(loss)
     name = stated or _implied_task(dataset, kind, has_loss, width)
 
