@@ -35,6 +35,12 @@ def test_format_2_findings():
     assert nl.load_study(FORMAT2 / "tune").best_beta == 1.2
 
 
+def test_the_same_spec_keeps_its_key():
+    shutil.copytree(FORMAT2 / "tune", "tune")
+    options = {"betas": [0.6, 1.2], "seeds": 1, "steps": 3, "learning_rate": 0.01}
+    assert nl.tune_beta(**options, out="tune", dry_run=True).runs["done"].all()
+
+
 def test_format_1_findings():
     compared = nl.load_study(FORMAT1 / "compare")
     assert compared.verdicts()[["verdict", "interval"]].to_numpy().tolist() == [["inconclusive", "seeds only"]]
