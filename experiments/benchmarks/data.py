@@ -46,7 +46,7 @@ import keras, nlrelu_tf as nl
 
 layers = keras.layers
 model = keras.Sequential([
-    keras.Input(({side}, {side}, 3)), layers.Conv2D(16, 4, 4, activation="relu"),
+    keras.Input(({side}, {side}, 3)), layers.Cropping2D({crop}), layers.Conv2D(16, 4, 4, activation="relu"),
     layers.Conv2D(32, 3, 2, activation="relu"), layers.GlobalAveragePooling2D(), layers.Dense({classes}),
 ])
 dataset = nl.load_dataset("images")
@@ -99,7 +99,10 @@ def measure_loading(folder: Path, limit: int) -> None:
 def study(folder: Path, limit: int, kind: str, workers: int, steps: int, in_memory: int = 0) -> dict[str, Any]:
     shutil.rmtree(folder / "study", ignore_errors=True)
     call = "train(model, dataset" if kind == "train" else f"compare(model, dataset, seeds=1, workers={workers}"
-    return run(STUDY.format(side=SIDE, classes=CLASSES, call=call, steps=steps, in_memory=in_memory), folder, limit)
+    # Where only memory is measured, the network may skip most of each image. The study still fetches it whole.
+    crop = 0 if kind == "train" else SIDE // 2 - 8
+    script = STUDY.format(side=SIDE, classes=CLASSES, call=call, crop=crop, steps=steps, in_memory=in_memory)
+    return run(script, folder, limit)
 
 
 def measure_steps(folder: Path, limit: int, steps: int) -> None:
