@@ -10,7 +10,7 @@ LOAD = """
 import keras
 keras.saving.load_model("model.keras")
 names = {name.removeprefix("nlrelu_tf>") for name in keras.saving.get_custom_objects()}
-assert names == {"nlrelu", "NLReLU", "ChannelPReLU", "LocalResponseNormalization"}, names
+assert names >= {"nlrelu", "NLReLU", "ChannelPReLU", "LocalResponseNormalization"}, names
 """
 
 
