@@ -12,6 +12,7 @@ from nlrelu_tf.activations.catalogue import Activation
 from nlrelu_tf.data.dataset import HOLDOUT, Dataset
 from nlrelu_tf.errors import InputError, blaming_input
 from nlrelu_tf.execution.planned import Material, PlannedRun
+from nlrelu_tf.models.replacement import require_independence
 from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.models.user import UserNetwork
 from nlrelu_tf.networks.catalogue import CatalogueNetwork
@@ -80,13 +81,13 @@ class Design:
             head = Head(name, forward.output_shape, forward.gives_probabilities, has_own_loss(seeded.model))
             task, dataset = choose_task(options.get("task"), dataset, loss, head)
             feed = feed.scaled_for_model(dataset, scale, forward.does_arithmetic)
-        return cls._settle(network, seeded, Material(dataset), task, feed, options, objects, folds)
+        return cls._settle(network, (model, seeded), Material(dataset), task, feed, options, objects, folds)
 
     @classmethod
     def _settle(
         cls,
         network: Network,
-        own: SeededModel | None,
+        own: tuple[keras.Model, SeededModel] | None,
         material: Material,
         task: Task,
         feed: Feed,
@@ -94,8 +95,8 @@ class Design:
         objects: Mapping[str, Any],
         folds: int,
     ) -> "Design":
-        """`own` is the user's model as written, and None for one of the papers'."""
-        dataset, model, wanted = material.dataset, own.model if own else None, Wanted.of(options.get("metric"))
+        """`own` is the user's model with a copy of it as written, and None for one of the papers'."""
+        dataset, model, wanted = material.dataset, own[1].model if own else None, Wanted.of(options.get("metric"))
         # Folds differ in size by an example, which mustn't change their length.
         length = recipes.read_length(options, material.split_sizes(folds, 0)[0])
         optimization = recipes.Optimization.of(options, objects, model, network.learning_rate, length["steps"])
@@ -126,7 +127,9 @@ class Design:
             spec = RunSpec(network, dataset.fingerprint, network.original, recipe, 0, folds)
             sets_rate = bool({"optimizer", "learning_rate", "learning_rates"} & options.keys())
             training = splits_of(dataset, folds, 0)["train"]
-            recipe = rehearse(spec, own or spec.build(), objects, wanted, training, sets_rate)
+            recipe, captured = rehearse(spec, own[1] if own else spec.build(), objects, wanted, training, sets_rate)
+            if own:
+                require_independence(own[0], captured)
         else:
             recipe = replace(recipe, judged=judged_by_name(wanted.ours or task.metric, task))
         design = cls(network, material, recipe, optimization.is_given, folds)

@@ -10,7 +10,7 @@ from nlrelu_tf.tasks.scale import Scale
 from nlrelu_tf.training.result import RunResult
 
 _FIRST_RUNGS, _LIKELY_RUNGS = (0, 1), (0, 1, 2, 3)
-_FARTHEST_RUNG = 8
+_FARTHEST_RUNG, _MOST_TRIALS_ON_A_PLATEAU = 8, 5
 # While nothing learns, the search tries these further afield.
 _RUNGS_IN_THE_DARK = (-2, 3, -4)
 
@@ -31,7 +31,7 @@ class RateSearch:
     @property
     def rate(self) -> float:
         """The best so far."""
-        return self._rate_at(self._best() or 0)
+        return self._rate_at(_middle(self._tied() or [0]))
 
     def next_trials(self) -> list[PlannedRun]:
         """An empty list once the search has ended."""
@@ -51,29 +51,35 @@ class RateSearch:
             return list(_FIRST_RUNGS)
         if any(result.status == "error" for result in self._results.values()):
             return []
-        if (best := self._best()) is None:
+        tied = self._tied()
+        if not tied:
             return [rung for rung in _RUNGS_IN_THE_DARK if rung not in self._results][:1]
-        return [rung for rung in (best - 1, best + 1) if rung not in self._results and abs(rung) <= _FARTHEST_RUNG]
+        wanted = {_middle(tied) - 1, _middle(tied) + 1}
+        # The middle of a plateau isn't known before its upper end is, and high rates end soon.
+        if len(self._results) < _MOST_TRIALS_ON_A_PLATEAU:
+            wanted.add(tied[-1] + 1)
+        return sorted(rung for rung in wanted if rung not in self._results and abs(rung) <= _FARTHEST_RUNG)
 
     def _rate_at(self, rung: int) -> float:
         return float(f"{self._start * 10.0 ** (rung // 2) * (3 if rung % 2 else 1):.7g}")
 
-    def _best(self) -> int | None:
-        """The middle one of the rates whose scores the validation split can't tell from the highest.
-
-        Chasing the highest of them would follow noise, to a rate that is needlessly slow or close to unstable.
-        """
+    def _tied(self) -> list[int]:
+        """The rungs whose scores the validation split can't tell from the highest."""
         learned = {rung: result for rung, result in sorted(self._results.items()) if result.status == "ok"}
         if not learned:
-            return None
+            return []
         leader = max(learned.values(), key=self._score)
-        tied = [
+        return [
             rung for rung, each in learned.items() if self._score(leader) - self._score(each) <= _error(leader, each)
         ]
-        return tied[len(tied) // 2]
 
     def _score(self, result: RunResult) -> float:
         return result.values[f"val_{self._scale.name}"] * (1 if self._scale.higher_is_better else -1)
+
+
+def _middle(tied: list[int]) -> int:
+    """Chasing the highest score would follow noise, to a rate that is needlessly slow or close to unstable."""
+    return tied[len(tied) // 2]
 
 
 def _error(first: RunResult, second: RunResult) -> float:

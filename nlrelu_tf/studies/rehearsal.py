@@ -25,8 +25,8 @@ CALLS_PYTHON = "calls Python"
 
 def rehearse(
     spec: RunSpec, seeded: SeededModel, objects: Mapping[str, Any], wanted: Wanted, training: Split, sets_rate: bool
-) -> Recipe:
-    """The spec's recipe with its judged metric, the user's objects and the hash of its steps.
+) -> tuple[Recipe, list[Any]]:
+    """The spec's recipe with its judged metric, the user's objects and its steps' hash; and what the steps capture.
 
     Args:
         seeded: The spec's model, which this uses up.
@@ -70,7 +70,8 @@ def rehearse(
             f"The train_step of {spec.network.name} doesn't use self.optimizer, so options can't change its optimiser "
             "or learning rate. Compile it with those that you want."
         )
-    return replace(learner.recipe, judged=judged, graph=_hash(learner, step, evaluator.step))
+    recipe = replace(learner.recipe, judged=judged, graph=_hash(learner, step, evaluator.step))
+    return recipe, [*step.captured_inputs, *evaluator.step.captured_inputs]
 
 
 def _compiled_names(learner: Learner) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 _CAP_EPOCHS, _CAP_STEPS = 100, 10_000
 _FEWEST_POINTS, _MOST_POINTS = 10, 50
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 10, 500
-_PATIENCE_CHECKS, _PATIENCE_STEPS, _PATIENCE_SHARE = 5, 300, 0.3
+_PATIENCE_CHECKS, _PATIENCE_STEPS, _PATIENCE_SHARE = 5, 500, 0.5
 _SMALLEST_GAIN = 1e-3
 _LAST_STRETCH = 0.2
 # A curve validates on one example for every five trained on, which adds under a tenth to a run.

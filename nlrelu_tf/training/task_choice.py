@@ -36,7 +36,11 @@ def choose_task(stated: str | None, dataset: Dataset, loss: Any, head: Head | No
     stated = None if stated is None else one_of("task", stated, TASKS)
     has_loss = loss is not None or bool(head and head.own_loss)
     one_row = isinstance(dataset.y, np.ndarray) and dataset.y.ndim <= 2 and dataset.y is not dataset.x
-    if not one_row or (head and (head.shape is None or len(head.shape) > 1 or None in head.shape)) or len(keras.tree.flatten(loss)) > 1:
+    if (
+        not one_row
+        or (head and (head.shape is None or len(head.shape) > 1 or None in head.shape))
+        or len(keras.tree.flatten(loss)) > 1
+    ):
         return _beyond_the_tasks(stated, dataset, has_loss, head)
     loss, width = keras.tree.flatten(loss)[0], math.prod(head.shape or ()) if head else None
     kind = None if loss is None else loss_kind(loss)

@@ -40,7 +40,7 @@ def test_the_search_widens_until_the_best_rate_has_a_worse_one_on_each_side(best
 
 
 def test_of_equally_good_rates_the_middle_one_is_chosen():
-    assert searched(lambda rate: 1) == (3e-3, [1e-3, 3e-3, 1e-2])
+    assert searched(lambda rate: 1) == (1e-2, [1e-3, 3e-3, 1e-2, 3e-2, 0.1])
 
 
 def test_the_search_looks_afield_while_nothing_learns_and_then_gives_up():

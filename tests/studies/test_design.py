@@ -122,3 +122,15 @@ def test_whole_number_amounts_ask_for_the_task():
 def test_what_cannot_be_read_is_refused(network, y, options, cause):
     with pytest.raises(nl.InputError, match=cause):
         design(network(), y, **options)
+
+
+def test_a_loss_that_reaches_the_original_models_weights_is_refused():
+    network = model(1)
+
+    class Penalized(keras.losses.MeanSquaredError):
+        def call(self, y, predictions):
+            return super().call(y, predictions) + keras.ops.sum(network.layers[0].kernel ** 2)
+
+    network.compile("adam", Penalized())
+    with pytest.raises(nl.InputError, match="would still use the original's"):
+        design(network, X[:, 0])

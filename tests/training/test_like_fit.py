@@ -81,7 +81,9 @@ def several_inputs_and_outputs(act):
     inputs = {"numbers": keras.Input((6,)), "words": keras.Input((5,), dtype="int32")}
     words = layers.GlobalAveragePooling1D()(layers.Embedding(20, 4, mask_zero=True)(inputs["words"]))
     hidden = layers.Dense(8, act)(layers.Concatenate()([inputs["numbers"], words]))
-    model = keras.Model(inputs, {"kind": layers.Dense(3)(hidden), "size": layers.Dense(1)(hidden)})
+    model = keras.Model(
+        inputs, {name: layers.Dense(width, name=name)(hidden) for name, width in (("kind", 3), ("size", 1))}
+    )
     model.compile(
         optimizers.SGD(0.1), {"kind": LOGITS, "size": "mae"}, {"kind": 1.0, "size": 0.3}, {"kind": ["accuracy"]}
     )
