@@ -65,11 +65,11 @@ def arrange(
     draw: splits.Draw = splits.draw_as_scikit_learn,
 ) -> Arrangement:
     notes, count = check_overlap(x, hashes, sizes.slices(), is_published=is_published), sizes.training
-    groups = find_groups(x, hashes[:count])
+    repeats = count_repeats(hashes[:count])
+    groups = find_groups(x, hashes[:count]) if repeats else None
     if groups is not None and not (sizes.validation and sizes.test):
-        repeats = count_repeats(hashes[:count])
         notes.append(f"{repeats:,} of {count:,} examples repeat another's inputs. Copies stay on one side of a split.")
-    elif groups is None and (repeats := count_repeats(hashes[:count])):
+    elif groups is None and repeats:
         notes.append(f"The inputs take only {count - repeats:,} distinct values, so these recur in every split.")
     if sizes.test:
         return Arrangement(None, sizes, tuple(notes))

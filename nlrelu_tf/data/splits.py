@@ -52,7 +52,8 @@ def hold_out(
     if strata is not None:
         labels = strata[units]
         is_splittable = np.bincount(labels) > 1
-        units, labels = (part[is_splittable[labels]] for part in (units, labels))
+        if not is_splittable.all():
+            units, labels = (part[is_splittable[labels]] for part in (units, labels))
         least = int(np.count_nonzero(is_splittable))
     if len(units) < 2:
         needed = "there must be" if strata is None else "each class needs"

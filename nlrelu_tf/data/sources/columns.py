@@ -36,19 +36,18 @@ class Numbers:
     def gaps(self) -> np.ndarray:
         return np.isnan(self.values)
 
-    @cached_property
     def compact(self) -> np.ndarray:
         """Equal values, and all gaps, have equal bytes here."""
         values = np.add(self.values, 0, dtype=np.float32)
-        values[self.gaps] = np.nan
+        np.putmask(values, self.gaps, np.nan)
         return values
 
-    def fit(self, rows: np.ndarray) -> tuple[NumberColumn, np.ndarray]:
+    def fit(self, compact: np.ndarray, rows: np.ndarray) -> tuple[NumberColumn, np.ndarray]:
         """The encoding that the training `rows` give, and what it encodes."""
-        values = self.compact.take(rows)
+        values = compact.take(rows)
         values.sort()
         known = int(np.searchsorted(values, np.float32(np.nan)))
-        return NumberColumn(self.name, float(values[known // 2]) if known else 0.0, known < len(values)), self.compact
+        return NumberColumn(self.name, float(values[known // 2]) if known else 0.0, known < len(values)), compact
 
 
 @dataclass(frozen=True)
@@ -68,20 +67,19 @@ class Categories:
     def gaps(self) -> np.ndarray:
         return self.codes == (self.names.index(GAP) if GAP in self.names else -1)
 
-    @property
     def compact(self) -> np.ndarray:
         return self.codes
 
-    def fit(self, rows: np.ndarray) -> tuple[CategoryColumn, np.ndarray]:
+    def fit(self, compact: np.ndarray, rows: np.ndarray) -> tuple[CategoryColumn, np.ndarray]:
         """The encoding that the training `rows` give, and each row's place among its categories, or −1."""
-        counts = np.bincount(self.codes.take(rows), minlength=len(self.names))
+        counts = np.bincount(compact.take(rows), minlength=len(self.names))
         commonest = np.argsort(-counts, kind="stable")[: min(MOST_CATEGORIES, np.count_nonzero(counts))]
         # In the order in which they first appear, which doesn't depend on how they are spelled. Gaps come last.
         kept = sorted(commonest.tolist(), key=lambda code: (self.names[code] == GAP, code))
         places = np.full(len(self.names), -1, np.int8)
         places[kept] = range(len(kept))
         spellings = tuple((value, int(places[code])) for value, code in self.spellings if places[code] >= 0)
-        return CategoryColumn(self.name, tuple(self.names[code] for code in kept), spellings), places.take(self.codes)
+        return CategoryColumn(self.name, tuple(self.names[code] for code in kept), spellings), places.take(compact)
 
 
 @dataclass(frozen=True)
@@ -202,7 +200,8 @@ def read_input_column(series: pd.Series, targets: Targets, rows: int) -> Column 
 
 def _is_identifier(name: str, values: np.ndarray, filled: np.ndarray) -> bool:
     """Whole numbers that are named as an identifier, or that avoid each other as no measurement would."""
-    if (values[:_FIRST_ROWS] % 1 > 0).any():
+    first = values[:_FIRST_ROWS][filled[:_FIRST_ROWS]]
+    if (first % 1).any() or len(np.unique(first)) < len(first) / 4:
         return False
     values = values[filled]
     count, ordered = len(values), np.sort(values)

@@ -158,11 +158,13 @@ def load_frames(name: str, frames: list[Any], targets: Targets, sizes: Sizes, we
         if not columns:
             raise InputError(" ".join(["The table has no column to learn from.", *notes]))
 
-        raw = tuple(column.compact for column in columns)
+        raw = tuple(pool.map(lambda column: column.compact(), columns))
         arrangement = arrange(raw, hash_examples(raw), targets, sizes, draw=draw_evenly)
         order = np.arange(len(frame)) if arrangement.order is None else arrangement.order
         training = order[: arrangement.sizes.training]
-        encodings, values = zip(*pool.map(lambda column: column.fit(training), columns), strict=True)
+        encodings, values = zip(
+            *pool.map(lambda column, compact: column.fit(compact, training), columns, raw), strict=True
+        )
         table = Table(encodings)
         shape = (len(order), len(table.features))
         x = collect(_encode(table, values, order, pool), shape, np.float32, name)
