@@ -19,6 +19,8 @@ _OTHER_SCALE = 10
 
 def read_numbers(values: Any, name: str) -> np.ndarray:
     """An array of at least one example. It may share the caller's memory."""
+    if hasattr(values, "toarray"):
+        raise InputError(f"{name} is a sparse matrix. Give {name}.toarray().")
     try:
         array = np.asarray(values)
         array = array.astype(np.float32) if array.dtype == object else array

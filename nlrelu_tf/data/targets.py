@@ -42,7 +42,7 @@ def read_target(values: Any, name: str) -> np.ndarray:
         return read_numbers(y, name)
     if not _is_one_per_example(y):
         raise InputError(f"{name} holds strings, so it must have one label for each example. Its shape is {y.shape}.")
-    y = (np.char.decode(y, "utf-8") if y.dtype.kind == "S" else y).ravel()
+    y = (np.char.decode(y, "utf-8", "backslashreplace") if y.dtype.kind == "S" else y).ravel()
     if (missing := np.flatnonzero(np.isin(y, _MISSING))).size:
         raise _missing(name, missing[0], str(y[missing[0]]))
     return y

@@ -177,10 +177,9 @@ def _spoilt_number(others: pd.Series, plain: int) -> int | None:
     numeric = [code for code, text in others.items() if any(pattern.fullmatch(text) for pattern in patterns)]
     if len(numeric) > len(others) / 2:
         return numeric[0]
-    # A few words or signs among numbers stand for gaps, as "?" and "unknown" do.
-    are_signs = not any(character.isalnum() for text in others for character in text)
-    is_marker = plain >= max(2, len(others)) and (are_signs or (are_many and len(others) <= _FEW_VALUES))
-    return others.index[0] if is_marker and len(others) else None
+    # A sign among numbers stands for a gap, as "?" does. So do a few words among many numbers.
+    is_one_sign = plain > 1 and len(others) == 1 and not any(map(str.isalnum, others.iloc[0]))
+    return others.index[0] if is_one_sign or plain > _FEW_VALUES >= len(others) > 0 else None
 
 
 def read_input_column(series: pd.Series, targets: Targets, rows: int) -> Column | Unusable:

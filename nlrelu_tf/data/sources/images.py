@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from nlrelu_tf.data.cache import CacheFolder
 from nlrelu_tf.data.storage import PIECE_BYTES, collect
@@ -135,8 +135,11 @@ def _deep_pixels(image: Any, path: str) -> np.ndarray | None:
     """The values of an image that has over 8 bits a channel, as (height, width, channels). None for any other."""
     if image.mode.startswith(("I", "F")):
         return np.asarray(_upright(image))[..., None]
-    if not (image.tile and (match := _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0])))):
+    raw_mode, tags = _raw_mode(image.tile[0]) if image.tile else "", getattr(image, "tag_v2", {})
+    if not (re.search(";16[BLN]", raw_mode) or 16 in tags.get(ExifTags.Base.BitsPerSample, ())):
         return None
+    if not (match := _DEEP_COLOUR.fullmatch(raw_mode)) or tags.get(ExifTags.Base.PlanarConfiguration, 1) != 1:
+        raise ValueError("Pillow would lose levels of this kind of 16-bit image. Save it as plain grey or RGB")
     # Pillow reads only the high bytes of 16-bit colour. Told the other byte order, it reads the low ones.
     is_big_endian = match[2] == "B" or (match[2] == "N" and sys.byteorder == "big")
     swapped = match[1] + ("L" if is_big_endian else "B")

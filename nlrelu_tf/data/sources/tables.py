@@ -205,7 +205,7 @@ def _describe(table: Table, columns: Sequence[np.ndarray]) -> list[str]:
         "Gaps take the training split's median in": filled,
         "Categories that are rare or absent in training set no feature in": capped,
     }
-    notes = [f"{len(table.columns):,} columns give {len(table.features):,} features."]
+    notes = [f"The table gives {len(table.features):,} feature(s), from {len(table.columns):,} column(s)."]
     return notes + [f"{kind}: {_list(names)}." for kind, names in kinds.items() if names]
 
 

@@ -172,12 +172,12 @@ def test_links_are_followed_but_not_in_circles_and_nothing_is_skipped_silently()
 
 
 def save_deep_colour(pixels, path):
-    """Pillow can't write 16-bit colour."""
+    """Pillow can't write 16-bit colour, or grey with transparency."""
 
     def chunk(kind, content):
         return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
 
-    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, {2: 4, 3: 2}[pixels.shape[2]], 0, 0, 0)
     rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in pixels))
     path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b""))
 
@@ -203,6 +203,12 @@ def test_deep_images_keep_their_levels_on_one_scale(dtype, suffix, channels, bla
     np.testing.assert_allclose(found, (values[order] - black) / (white - black), atol=1e-6)
     assert dataset.x.dtype == kept and f"{black} to {white} become" in " ".join(dataset.notes)
     assert nl.load_dataset("data", image_size=3).x.mean() == pytest.approx(dataset.x.mean(), rel=0.1)
+
+
+def test_a_deep_image_that_would_lose_its_levels_is_refused():
+    save_deep_colour(np.full((4, 4, 2), 200), Path(plant("cat", "dog"), "cat/deep.png"))
+    with pytest.raises(ValueError, match=r"deep.png.*would lose levels"):
+        nl.load_dataset("data")
 
 
 def test_the_jpeg_copy_of_cifar10(real_data):

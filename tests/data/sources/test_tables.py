@@ -143,10 +143,11 @@ def test_honest_columns_are_kept():
         "income": generator.integers(10**4, 10**6, 60),
         "paid": generator.integers(20, 70, 60),
         "doors": generator.choice(["2", "3", "4", "5more"], 60),
+        "key": list("0123456789AB") * 5,
         "hint": TABLE["bought"].where(TABLE.index > 1, "maybe"),
     }
     columns = nl.load_dataset(TABLE.assign(**honest), target="bought").table.columns
-    assert [column.name for column in columns][-4:] == list(honest)
+    assert [column.name for column in columns][-5:] == list(honest)
 
 
 def test_quantities_and_several_targets():
