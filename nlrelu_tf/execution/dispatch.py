@@ -1,19 +1,14 @@
 """Hands runs to workers, and retries those whose worker is lost."""
 
-import shutil
-import signal
-import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from nlrelu_tf.errors import InputError
-from nlrelu_tf.execution import kept
 from nlrelu_tf.execution.backlog import Backlog, Started, Timings
 from nlrelu_tf.execution.hardware import Hardware
 from nlrelu_tf.execution.planned import PlannedRun
@@ -21,7 +16,8 @@ from nlrelu_tf.execution.pools import open_pool
 from nlrelu_tf.execution.pools.base import Pool, WorkerSlot
 from nlrelu_tf.execution.processes import WorkerLostError
 from nlrelu_tf.execution.progress import Reporter
-from nlrelu_tf.execution.worker import Job, Reply
+from nlrelu_tf.execution.scratch import scratch_folder
+from nlrelu_tf.execution.worker import STOP_FILE, Job, Reply
 from nlrelu_tf.training.result import RunResult
 
 _POLL_SECONDS = 0.25
@@ -161,34 +157,13 @@ class _Batch:
 @contextmanager
 def dispatching(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int) -> Iterator[Dispatcher]:
     """Leaves no run training and no temporary file, however the block ends."""
-    with _exit_on_sigterm():
-        scratch = Path(tempfile.mkdtemp(prefix="nlrelu-"))
+    with scratch_folder() as scratch:
         dispatcher = Dispatcher(hardware, runs, at_once, scratch)
         try:
             yield dispatcher
         finally:
-            # This also tells a run that isn't ours to kill that it should stop.
-            shutil.rmtree(scratch, ignore_errors=True)
+            # A run that isn't ours to kill looks for this.
+            with suppress(OSError):
+                (scratch / STOP_FILE).touch()
             if "pool" in vars(dispatcher):
                 dispatcher.pool.close()
-            # Windows can't delete the shared data while a worker has it mapped.
-            if (scratch / "data").exists():
-                kept.end_workers()
-            shutil.rmtree(scratch, ignore_errors=True)
-
-
-@contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """By default SIGTERM, which ends a Slurm job or a container, would skip all cleaning up."""
-
-    def leave(number: int, frame: Any) -> NoReturn:
-        raise SystemExit(128 + number)
-
-    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

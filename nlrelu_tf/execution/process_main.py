@@ -5,7 +5,6 @@ import importlib
 import os
 import pickle
 import select
-import shutil
 import signal
 import socket
 import sys
@@ -23,8 +22,6 @@ from nlrelu_tf.execution.processes import is_running
 from nlrelu_tf.execution.shipping import own_modules
 
 _WATCH_SECONDS = 0.25
-# The parent's temporary folder, which may hold a copy of the data.
-_scratch: Path | None = None
 
 
 def main(parent_id: int, forks: bool) -> NoReturn:
@@ -45,7 +42,7 @@ def main(parent_id: int, forks: bool) -> NoReturn:
     try:
         _work(incoming, outgoing, inherited)
     except (EOFError, BrokenPipeError):
-        _exit_orphaned()
+        os._exit(0)
     except BaseException:
         traceback.print_exc()
         os._exit(1)
@@ -75,17 +72,10 @@ def _fork_on_request(requests: socket.socket, parent: psutil.Process) -> tuple[i
 def _exit_with(parent: psutil.Process) -> NoReturn:
     while is_running(parent):
         time.sleep(_WATCH_SECONDS)
-    _exit_orphaned()
-
-
-def _exit_orphaned() -> NoReturn:
-    if _scratch:
-        shutil.rmtree(_scratch, ignore_errors=True)
     os._exit(1)
 
 
 def _work(incoming: int, outgoing: int, inherited: set[str]) -> NoReturn:
-    global _scratch
     from nlrelu_tf.execution import worker
 
     jobs, replies = os.fdopen(incoming, "rb"), os.fdopen(outgoing, "wb")
@@ -111,9 +101,9 @@ def _work(incoming: int, outgoing: int, inherited: set[str]) -> NoReturn:
 
     checked, imported_own_code = set(sys.modules), False
     while True:
-        job, dataset, _scratch = pickle.load(jobs)
+        job, dataset, scratch = pickle.load(jobs)
         # A worker is always killed, so the libraries never get to remove their temporary files.
-        tempfile.tempdir = str(_scratch) if _scratch else None
+        tempfile.tempdir = str(scratch) if scratch else None
         reply = worker.run_packed(job, dataset)
         del job, dataset
         if new := sys.modules.keys() - checked:

@@ -187,7 +187,7 @@ class WorkerProcess:
         return private_memory(self._process) if self._process else 0
 
     def run(self, job: bytes, dataset: bytes | None, scratch: Path | None = None) -> bytes:
-        """Waits for the pickled reply. The worker removes the folder `scratch` if this process dies."""
+        """Waits for the pickled reply. The job's temporary files go in `scratch`."""
         try:
             with self._in_use:
                 try:

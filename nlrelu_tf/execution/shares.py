@@ -26,6 +26,8 @@ _FLOATS_PER_PARAMETER = 9
 _SAVED_FLOATS_PER_PARAMETER = 3
 # Each output, its gradient, and a transformed copy.
 _FLOATS_PER_ACTIVATION = 3
+# A step that fuses well and keeps no copies takes only this part of the estimate.
+_LEAST_SHARE = 1 / 3
 # A small run leaves a GPU idle while its core prepares the next call. Beyond a few, runs only wait for each other.
 _MOST_RUNS_PER_GPU = 4
 
@@ -44,11 +46,13 @@ def _step_memory(runs: Sequence[PlannedRun]) -> int:
     )
 
 
-def require_room(runs: Sequence[PlannedRun], on_gpu: bool) -> None:
+def require_room(runs: Sequence[PlannedRun], on_gpu: bool, is_watched: bool = False) -> None:
+    """With `is_watched`, a run will be stopped if it doesn't fit, so it is tried unless it can't be expected to."""
     datasets = {run.spec.data: run.material.dataset for run in runs}
     data = sum(dataset.resident_bytes for dataset in datasets.values())
     need, room = worker_memory(runs, on_gpu) + data, _USABLE_SHARE * total_memory()
-    if need > room:
+    doubtful = (1 - _LEAST_SHARE) * _step_memory(runs) if is_watched and not on_gpu else 0
+    if need - doubtful > room:
         raise InputError(
             f"One run needs about {gigabytes(need)} of memory with its data, and this machine can spare "
             f"{gigabytes(room)}. {SMALLER}"

@@ -29,6 +29,7 @@ from nlrelu_tf.training.loop import CHECKPOINT_SECONDS
 from nlrelu_tf.training.result import RunResult
 from nlrelu_tf.training.spec import RunSpec
 
+STOP_FILE = "stopped"
 _DATASETS_KEPT = 2
 _REPORT_SECONDS = 0.2
 _FIRST_TF32_GPU = (8, 0)
@@ -40,7 +41,7 @@ class Job:
 
     Attributes:
         scratch: A folder of the parent's for progress. A worker that can't see it is on another machine, and keeps
-            its own checkpoints. When it vanishes, the study has been stopped.
+            its own checkpoints. When it vanishes or gets a `STOP_FILE`, the study has been stopped.
     """
 
     spec: RunSpec
@@ -210,7 +211,7 @@ def _train(job: Job, dataset: Dataset, strategy: Any) -> Reply:
         nonlocal reported_at
         if nearby and time.perf_counter() - reported_at > _REPORT_SECONDS:
             reported_at = time.perf_counter()
-            if not scratch.is_dir():
+            if (scratch / STOP_FILE).exists() or not scratch.is_dir():
                 raise InterruptedError("The study was stopped.")
             with contextlib.suppress(OSError):
                 (scratch / spec.key).write_text(str(steps))

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import nlrelu_tf as nl
-from nlrelu_tf.execution import progress
+from nlrelu_tf.execution import progress, scratch
 
 MODEL = """
 import keras
@@ -25,8 +25,8 @@ def build():
     return keras.Sequential([keras.Input((64,)), *hidden, Halve(), keras.layers.Dense(10)])
 """
 OPTIONS = {
-    **{"network": "own:build", "activations": "nlrelu", "seeds": 3, "workers": 2},
-    **{"steps": 1500, "batch_size": 431, "learning_rate": 0.001},
+    **{"network": "own:build", "activations": "relu", "seeds": 3, "workers": 2},
+    **{"steps": 1000, "batch_size": 647, "learning_rate": 0.001},
 }
 COMMAND = ["-m", "nlrelu_tf", "compare", *(f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items())]
 needs_signals = pytest.mark.skipif(os.name == "nt", reason="Windows has no process groups to signal")
@@ -82,6 +82,8 @@ def test_kills_and_ctrl_c_change_nothing(start, wait_for, assert_all_end):
     command.wait()
     assert_all_end(children)
     assert nl.load_study("study").pending == 3
+    (lock,) = Path("temporary").glob("nlrelu-*/in-use-by-a-study")
+    os.utime(lock, (0, 0))
     # What a kill in the middle of writing a checkpoint leaves.
     Path(f"{next(iter(checkpoints()))}.1.partial").write_bytes(b"PK half")
 
@@ -132,6 +134,17 @@ def test_sigterm_leaves_no_worker_and_no_temporary_folder(traces, tmp_path, monk
         traces.study(traces.model(signal.pause))
     assert_all_end(traces.workers)
     assert (list(tmp_path.glob("nlrelu-*")), signal.getsignal(signal.SIGTERM)) == ([], signal.SIG_DFL)
+
+
+def test_only_temporary_folders_that_a_study_abandoned_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr(scratch, "_YOUNG_SECONDS", -60)
+    for name in ("nlrelu-abandoned/in-use-by-a-study", "nlrelu-tf/setup.cfg"):
+        Path(name).parent.mkdir()
+        Path(name).touch()
+    with scratch.scratch_folder() as first, scratch.scratch_folder() as second:
+        assert {path.name for path in tmp_path.iterdir()} == {first.name, second.name, "nlrelu-tf"}
+    assert [path.name for path in tmp_path.rglob("*")] == ["nlrelu-tf", "setup.cfg"]
 
 
 def test_a_search_stopped_twice_ends_with_13_betas_none_trained_twice(blobs, monkeypatch):

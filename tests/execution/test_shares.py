@@ -80,6 +80,8 @@ def test_activations_on_a_gpu_arent_charged_to_ram(monkeypatch):
     with pytest.raises(nl.InputError):
         shares.require_room(resnet, on_gpu=False)
     shares.require_room(resnet, on_gpu=True)
+    # On the CPU it may still fit, which a worker that is watched can find out.
+    shares.require_room(resnet, on_gpu=False, is_watched=True)
     assert [each.gpus for each in shares.share_machine(Hardware(), resnet, 10)] == [("0",)]
 
 

@@ -41,7 +41,7 @@ def open_pool(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int, scra
 
 def _pool_here(hardware: Hardware, runs: Sequence[PlannedRun], at_once: int, scratch: Path) -> Pool:
     gpus = hardware.gpus
-    require_room(runs, bool(gpus))
+    require_room(runs, bool(gpus), is_watched=hardware.is_local)
     if hardware.in_process:
         return InProcessPool(hardware.executor, hardware.strategy)
     if workers := share_machine(hardware, runs, at_once):
