@@ -12,6 +12,8 @@ from nlrelu_tf.machine import cache_folder, processor_features, processor_name
 
 FILE_PREFIX = "xla_compile_cache"
 _FLAG = "--tf_xla_persistent_cache_directory"
+# No GPU has been seen to read its programs back correctly.
+_ONLY_FOR_THE_CPU = "--tf_xla_persistent_cache_device_types=CPU"
 _DEFAULT_MEGABYTES = "1000"
 # Counting small files as this large bounds their number, and so the time that pruning takes.
 _LEAST_BYTES = 250_000
@@ -45,7 +47,7 @@ def use(folder: Path) -> bool:
     except OSError:
         return False
     quoted = str(folder).replace("\\", "\\\\").replace('"', '\\"')
-    os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{quoted}"'.strip()
+    os.environ["TF_XLA_FLAGS"] = f'{flags} {_FLAG}="{quoted}" {_ONLY_FOR_THE_CPU}'.strip()
     return True
 
 

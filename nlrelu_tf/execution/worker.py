@@ -21,7 +21,6 @@ from tensorflow.python.framework import config as private_config
 from nlrelu_tf import __version__
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.execution import program_cache
-from nlrelu_tf.execution.gpus import list_cards
 from nlrelu_tf.execution.processes import WorkerSettings
 from nlrelu_tf.execution.runner import Runner
 from nlrelu_tf.machine import allowed_cores, cache_folder, private_memory, processor_name
@@ -30,6 +29,8 @@ from nlrelu_tf.training.result import RunResult
 from nlrelu_tf.training.spec import RunSpec
 
 STOP_FILE = "stopped"
+# In TensorFlow 2.19, a loop that is read back from disk returns zeros, without an error.
+CAN_LOAD_PROGRAMS = tuple(map(int, tf.__version__.split(".")[:2])) >= (2, 22)
 _DATASETS_KEPT = 2
 _REPORT_SECONDS = 0.2
 _FIRST_TF32_GPU = (8, 0)
@@ -110,12 +111,10 @@ def set_up(settings: WorkerSettings) -> None:
 
 
 def _choose_cache(settings: WorkerSettings) -> None:
-    cards = () if settings.gpus == () else [card.uuid for card in list_cards()]
-    gpus = cards and (cards, os.environ.get("CUDA_VISIBLE_DEVICES"), settings.tf32)
+    if not CAN_LOAD_PROGRAMS:
+        return
     # XLA splits its loops by the threads and cores that it finds.
-    folder = program_cache.folder_for(
-        tf.__version__, tf.version.GIT_VERSION, settings.threads, len(allowed_cores()), gpus or None
-    )
+    folder = program_cache.folder_for(tf.__version__, tf.version.GIT_VERSION, settings.threads, len(allowed_cores()))
     if settings.trust_cache:
         _STATE.uses_cache = program_cache.use(folder)
     else:

@@ -12,7 +12,7 @@ import pytest
 import tensorflow as tf
 
 import nlrelu_tf as nl
-from nlrelu_tf.execution import kept, program_cache, shares
+from nlrelu_tf.execution import kept, program_cache, shares, worker
 from nlrelu_tf.execution.pools import local
 from nlrelu_tf.execution.processes import Surroundings
 from nlrelu_tf.machine import cache_folder
@@ -35,7 +35,7 @@ def test_workers_and_programs_are_reused_and_change_no_number(traces, monkeypatc
     model = traces.model()
     first, traced, stored = losses(traces.study(model)), traces.lines, programs()
     assert (losses(traces.study(model)), traces.lines) == (first, traced)
-    assert stored
+    assert bool(stored) == worker.CAN_LOAD_PROGRAMS
 
     monkeypatch.setenv("ANY_VARIABLE", "changed")
     assert (losses(traces.study(model)), len(traces.workers), programs()) == (first, 2, stored)
