@@ -135,6 +135,13 @@ def test_a_run_that_outgrows_its_estimate_gets_the_machine_alone_and_then_is_ref
 
 
 @pytest.mark.usefixtures("two_cores")
+def test_a_small_study_isnt_refused_for_the_memory_that_other_programs_take(traces, monkeypatch):
+    monkeypatch.setattr(local, "available_memory", lambda: 0)
+    monkeypatch.setattr(local, "total_memory", lambda: 2**40)
+    assert set(traces.study(traces.model(), seeds=2).runs["status"]) == {"ok"}
+
+
+@pytest.mark.usefixtures("two_cores")
 def test_runs_that_dont_fit_on_a_device_together_take_turns(traces, capsys):
     def fail_once():
         try:

@@ -40,6 +40,7 @@ class LocalPool(Pool):
         self._workers: dict[WorkerSlot, WorkerProcess] = {}
         self._running: dict[WorkerSlot, Future] = {}
         self._stopped_at: dict[WorkerSlot, int] = {}
+        self._slots_at_start: dict[WorkerSlot, list[WorkerSlot]] = {}
         self._packed_data: dict[str, bytes] = {}
         self._closed = threading.Event()
         program_cache.most_bytes()
@@ -69,7 +70,7 @@ class LocalPool(Pool):
 
         future.set_running_or_notify_cancel()
         self._stopped_at.pop(slot, None)
-        self._running[slot] = future
+        self._running[slot], self._slots_at_start[slot] = future, self._slots
         # An executor's thread would hold up the interpreter's exit for a worker that is still starting.
         threading.Thread(target=exchange, daemon=True).start()
         return future
@@ -86,24 +87,32 @@ class LocalPool(Pool):
         self._workers[slot].kill()
 
     def make_room(self, slot: WorkerSlot, reply: Reply | None) -> bool:
-        if reply is None and slot in self._stopped_at:
-            if len(self._slots) == 1:
-                if len(slot.holdings.programs) > 1:
-                    return True
-                raise InputError(
-                    f"One run took {gigabytes(self._stopped_at[slot])} of this machine's {gigabytes(total_memory())} "
-                    f"of memory, and was stopped before the rest ran out. {SMALLER}"
-                )
-        elif reply is None or reply.suspect != "memory":
+        was_stopped = reply is None and slot in self._stopped_at
+        if not was_stopped and (reply is None or reply.suspect != "memory"):
             return False
-        elif sum(other.settings.gpus == slot.settings.gpus for other in self._slots) == 1:
-            # Alone on its device, it can only gain what its earlier programs hold.
-            self._workers[slot].kill()
-            return len(slot.holdings.programs) > 1
+
+        def has_rivals(slots: list[WorkerSlot]) -> bool:
+            """All workers share the RAM, and those of one GPU its memory."""
+            return any(each is not slot and (was_stopped or each.settings.gpus == slot.settings.gpus) for each in slots)
+
+        if has_rivals(self._slots):
+            self._retire(slot)
+            return True
+        self._workers[slot].kill()
+        # Its rivals may have gone only since, and a new worker lacks what its earlier programs held.
+        if has_rivals(self._slots_at_start[slot]) or len(slot.holdings.programs) > 1:
+            return True
+        if was_stopped:
+            raise InputError(
+                f"One run took {gigabytes(self._stopped_at[slot])} of this machine's {gigabytes(total_memory())} "
+                f"of memory, and was stopped before the rest ran out. {SMALLER}"
+            )
+        return False
+
+    def _retire(self, slot: WorkerSlot) -> None:
         self._workers.pop(slot).kill()
         self._slots = [other for other in self._slots if other is not slot]
         self.notes.append(f"Memory ran short, so the study goes on with {len(self._slots)} worker(s).")
-        return True
 
     def _watch_memory(self) -> None:
         pause = _SHORTEST_PAUSE
