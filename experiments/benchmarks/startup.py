@@ -40,7 +40,7 @@ import numpy as np
 data, layout = np.load("../digits.npz"), open("../mlp.json").read()
 
 def nlrelu(x):
-    return keras.ops.log(0.9 * keras.ops.relu(x) + 1)
+    return keras.ops.log(keras.ops.relu(x) + 1)
 
 def study(out):
     for activation in (keras.activations.relu, nlrelu):
