@@ -65,7 +65,7 @@ def main() -> None:
             study = nl.compare(network, dataset, ["relu", rival], out=out, verbose=False, **options)
             verdict, unit = study.verdicts().iloc[0], 100 if study.scale.percent else 1
             rates = study.runs.groupby("variant")["learning_rate"].first()
-            trials = study.rate_search[~study.rate_search["key"].isin(study.runs["key"])]
+            share = study.rate_search["steps_trained"].sum() / study.runs["steps_trained"].sum()
             rows.append(
                 {
                     "Study": study.plan.title.removeprefix("Activations in ")
@@ -77,13 +77,13 @@ def main() -> None:
                         *unit * verdict[["difference", "ci_low", "ci_high"]]
                     ),
                     "Rates": f"{rates[rival.__name__]:g}, {rates['relu']:g}",
-                    "Search's share": f"{trials['steps_trained'].sum() / study.runs['steps_trained'].sum():.2f}",
+                    "Search's share": f"{share:.2f}",
                 }
             )
     cells = pd.DataFrame(rows)
     caption = (
         f"{cells['Verdict'].isin(['better', 'worse']).sum()} of {len(cells)} studies say better or worse. Accuracies "
-        "differ in points. The rival's rate comes first. The search's share is its own steps over the scored runs'."
+        "differ in points. The rival's rate comes first. The search's share is its steps over the scored runs'."
     )
     print(Table("fairness", caption, cells).to_markdown(), end="")
 

@@ -79,7 +79,7 @@ class RateSearch:
 
 def _middle(tied: list[int]) -> int:
     """Chasing the highest score would follow noise, to a rate that is needlessly slow or close to unstable."""
-    return tied[len(tied) // 2]
+    return min(tied[(len(tied) - 1) // 2], tied[len(tied) // 2], key=lambda rung: abs(rung - _FIRST_RUNGS[-1]))
 
 
 def _error(first: RunResult, second: RunResult) -> float:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.execution.planned import PlannedRun
 from nlrelu_tf.models.classes import CLASSES_MEMBER
-from nlrelu_tf.models.inspection import refresh_state
+from nlrelu_tf.models.inspection import all_layers, refresh_state
 from nlrelu_tf.studies.store import Store
 from nlrelu_tf.training.checkpoints import load_arrays
 from nlrelu_tf.training.compiling import with_output_scale
@@ -44,6 +44,10 @@ def save_model(run: PlannedRun, store: Store, target: Path) -> None:
 
 
 def _write(model: keras.Model, classes: tuple[str, ...], path: Path) -> None:
+    # The optimiser's state wasn't kept, and Keras warns on loading a file whose optimiser lacks it.
+    for part in all_layers(model):
+        if isinstance(part, keras.Model) and part.compiled and part.optimizer and not part.optimizer.built:
+            part.optimizer.build(part.trainable_variables)
     model.save(path)
     if classes:
         with zipfile.ZipFile(path, "a") as archive:

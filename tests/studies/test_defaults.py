@@ -53,7 +53,8 @@ def test_test_labels_choose_no_rate_or_length_and_a_rerun_trains_nothing(blobs, 
     study = nl.compare("mlp", blobs, seeds=1, batch_size=30, hidden_layers=1, out="study")
     trials, scored = study.rate_search, study.runs
     assert trials.groupby("variant")["learning_rate"].nunique().min() >= 3
-    assert set(scored["key"]) <= set(trials["key"])
+    twins = scored.merge(trials, on=["variant", "learning_rate"], suffixes=("", "_of_trial"))
+    assert list(twins["steps_trained"] > twins["steps_trained_of_trial"]) == [True, True]
     assert (scored["until_flat"] & scored["rate_chosen"] & (scored["steps_trained"] < scored["steps"])).all()
 
     capsys.readouterr()
