@@ -145,10 +145,6 @@ class Design:
         spec = RunSpec(self.network, data, activation, recipe, seed, self.folds, fold, self.diagnose, once)
         return PlannedRun(spec, self.material, labels)
 
-    def for_trials(self) -> "Design":
-        """With a stated length a trial is like any other run, and the one at the chosen rate serves twice."""
-        return replace(self, recipe=replace(self.recipe, is_trial=self.recipe.until_flat))
-
     def calls_python(self, activation: Activation) -> bool:
         return self.recipe.graph == CALLS_PYTHON or activation.identity is None
 

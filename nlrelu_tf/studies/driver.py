@@ -57,8 +57,8 @@ class Driver:
             self.plan.details.update(looks=list(self.seed_counts), max_seeds=self.seed_counts[-1])
         for each in self.contenders if setup.searches else ():
             variant = each.variant if each.rate_of == each.activation else each.rate_of.label
-            design, recipe = each.design.for_trials(), each.design.recipe
-            trial = partial(design.planned, each.rate_of, self.first_seed, variant=variant, role="rate_search")
+            trial = partial(each.design.planned, each.rate_of, self.first_seed, variant=variant, role="rate_search")
+            recipe = each.design.recipe
             self._searches[each.design, each.rate_of] = RateSearch(trial, recipe.learning_rate, recipe.judged.scale)
 
     def dry_run(self) -> DryRun:
@@ -139,7 +139,7 @@ class Driver:
             if not trials or (only_stored and not all(is_done(store, run.spec.key) for run in trials)):
                 return taken
             if session:
-                # The trial at the chosen rate may also be a scored run.
+                # A trial at the chosen rate is also a scored run.
                 session.run(trials, self._keeps_weights, " in the search for rates")
             for search, runs in rounds.items():
                 search.record([store.read_result(run.spec.key) or RunResult.failure("No record.") for run in runs])

@@ -9,10 +9,11 @@ from nlrelu_tf.execution.planned import PlannedRun
 from nlrelu_tf.tasks.scale import Scale
 from nlrelu_tf.training.result import RunResult
 
-_FIRST_RUNGS, _LIKELY_RUNGS = (0, 1), (0, 1, 2, 3)
-_FARTHEST_RUNG, _MOST_TRIALS_ON_A_PLATEAU = 8, 5
+# Rung 0 is the usual rate. The search starts above it, since a trial at a low rate costs the most.
+_FIRST_RUNGS, _LIKELY_RUNGS = (1, 2), (1, 2, 3, 0)
+_FARTHEST_RUNG, _MOST_TRIALS_ON_A_PLATEAU = 8, 4
 # While nothing learns, the search tries these further afield.
-_RUNGS_IN_THE_DARK = (-2, 3, -4)
+_RUNGS_IN_THE_DARK = (-1, -3, 4)
 
 
 class RateSearch:

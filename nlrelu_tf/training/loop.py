@@ -123,8 +123,8 @@ class _Run:
                 position.stage = "diverged"
             elif position.step == check:
                 self._validate(loss)
-                is_flat = position.watch.is_flat(position.step, self._checks, self._recipe.is_trial)
-                if (self._recipe.until_flat and is_flat) or position.step == self._recipe.steps:
+                is_flat = self._recipe.until_flat and position.watch.is_flat(position.step, self._checks)
+                if is_flat or position.step == self._recipe.steps:
                     self._take_weights_to_score()
             yield
 

@@ -25,7 +25,6 @@ class Recipe:
 
     Attributes:
         steps: The length, or with `until_flat` its cap.
-        is_trial: Whether the run only tries a rate, and so gives up on improving sooner.
         learning_rate: The rate, or the peak to which a schedule is scaled.
         schedule_peak: The highest rate of the schedule as it was written. Without it the rate is constant.
         optimizer, loss: Names. An object is in `objects` instead.
@@ -43,7 +42,6 @@ class Recipe:
     batch_size: int
     learning_rate: float
     until_flat: bool = False
-    is_trial: bool = False
     schedule_peak: float | None = None
     optimizer: str | None = None
     adam_epsilon: float | None = None

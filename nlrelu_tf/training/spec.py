@@ -46,7 +46,7 @@ class RunSpec:
     def program(self) -> str:
         """Equal for runs that can share one compiled step."""
         activation = Activation.parse("nlrelu") if self.activation.name == "nlrelu" else self.activation
-        recipe = replace(self.recipe, steps=0, learning_rate=0, until_flat=False, is_trial=False)
+        recipe = replace(self.recipe, steps=0, learning_rate=0, until_flat=False)
         return replace(self, activation=activation, recipe=recipe, seed=0, folds=0, fold=0).key
 
     @property

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 _CAP_EPOCHS, _CAP_STEPS = 100, 10_000
 _FEWEST_POINTS, _MOST_POINTS = 10, 50
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 10, 500
-# In checks, in steps, and as a share of the steps up to the last improvement.
-_PATIENCE, _TRIAL_PATIENCE = (5, 500, 0.5), (3, 200, 0.2)
+_PATIENCE_CHECKS, _PATIENCE_STEPS, _PATIENCE_SHARE = 5, 500, 0.5
 _SMALLEST_GAIN = 1e-3
 _LAST_STRETCH = 0.2
 # A curve validates on one example for every five trained on, which adds under a tenth to a run.
@@ -71,9 +70,9 @@ class Watch:
         self.best, self.best_step = (score, -loss), step
         return True
 
-    def is_flat(self, step: int, checks: Checks, is_trial: bool = False) -> bool:
-        count, steps, share = _TRIAL_PATIENCE if is_trial else _PATIENCE
-        return step - self.improved_at >= max(count * checks.at(0), steps, share * self.improved_at)
+    def is_flat(self, step: int, checks: Checks) -> bool:
+        patience = max(_PATIENCE_CHECKS * checks.at(0), _PATIENCE_STEPS, _PATIENCE_SHARE * self.improved_at)
+        return step - self.improved_at >= patience
 
     def is_still_learning(self, step: int) -> bool:
         return self.improved_at > (1 - _LAST_STRETCH) * step

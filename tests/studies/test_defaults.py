@@ -36,11 +36,11 @@ def searched(error_at, status_at=lambda rate: "ok"):
 def test_the_search_widens_until_the_best_rate_has_a_worse_one_on_each_side(best):
     rate, tried = searched(lambda rate: abs(np.log(rate / best)))
     assert (rate, min(tried) < best < max(tried), len(tried)) == (best, True, len(set(tried)))
-    assert len(tried) <= 4 + 2 * abs(np.log10(best / 2e-3))
+    assert len(tried) <= 4 + 2 * abs(np.log10(best / 5e-3))
 
 
 def test_of_equally_good_rates_the_middle_one_is_chosen():
-    assert searched(lambda rate: 1) == (1e-2, [1e-3, 3e-3, 1e-2, 3e-2, 0.1])
+    assert searched(lambda rate: 1) == (1e-2, [3e-3, 1e-2, 3e-2, 0.1])
 
 
 def test_the_search_looks_afield_while_nothing_learns_and_then_gives_up():
@@ -53,8 +53,7 @@ def test_test_labels_choose_no_rate_or_length_and_a_rerun_trains_nothing(blobs, 
     study = nl.compare("mlp", blobs, seeds=1, batch_size=30, hidden_layers=1, out="study")
     trials, scored = study.rate_search, study.runs
     assert trials.groupby("variant")["learning_rate"].nunique().min() >= 3
-    twins = scored.merge(trials, on=["variant", "learning_rate"], suffixes=("", "_of_trial"))
-    assert list(twins["steps_trained"] > twins["steps_trained_of_trial"]) == [True, True]
+    assert set(scored["key"]) <= set(trials["key"])
     assert (scored["until_flat"] & scored["rate_chosen"] & (scored["steps_trained"] < scored["steps"])).all()
 
     capsys.readouterr()
