@@ -22,7 +22,8 @@ _ops = tf.raw_ops
 
 def apply(x: tf.Tensor, beta: float | tf.Tensor) -> tf.Tensor:
     """NLReLU of a dense float32 or float64 tensor. A tensor β has the same type."""
-    x = tf.convert_to_tensor(x)
+    if not isinstance(x, tf.Tensor):
+        x = tf.convert_to_tensor(x)
     if isinstance(beta, float):
         return _with_fixed_beta(x, beta=beta)
     return _with_learned_beta(x, tf.convert_to_tensor(beta))
@@ -81,8 +82,9 @@ def _input_gradient(beta: Any, x: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
     """The paper's Eq. 2: β / (βx + 1) from 0 upwards, and 0 below."""
     total = _ops.AddV2(x=_ops.Mul(x=_ops.Maximum(x=x, y=0.0), y=beta), y=1.0)
     above = _ops.RealDiv(x=_ops.Mul(x=upstream, y=beta), y=total)
-    # A graph takes an op's type from its first operand, and a bare 0.0 would make it float32.
-    return _ops.SelectV2(condition=_ops.Less(x=x, y=0.0), t=x.dtype.as_numpy_dtype(0), e=above)
+    # A bare 0.0 is quickest, but a graph would take it for float32.
+    zero = 0.0 if x.dtype == tf.float32 else tf.zeros((), x.dtype)
+    return _ops.SelectV2(condition=_ops.Less(x=x, y=0.0), t=zero, e=above)
 
 
 def _run(formula: Callable[..., tf.Tensor], beta: Any, x: tf.Tensor, *others: tf.Tensor) -> tf.Tensor:
