@@ -13,7 +13,7 @@ from nlrelu_tf.analysis.examples import Examples
 from nlrelu_tf.analysis.probes import Use, hidden_sites, probing
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.errors import InputError, blaming_input, whole_number
-from nlrelu_tf.models.inspection import all_layers, call_in_graph, usable_names
+from nlrelu_tf.models.inspection import usable_names
 from nlrelu_tf.models.selection import Where
 
 
@@ -68,8 +68,6 @@ def diagnose(
         examples = Examples.of_dataset(model, x, task) if is_dataset else Examples.of_arrays(model, x, y, task)
         first = next(examples.batches(2))
         inputs = examples.feed(first["x"])
-        if not all(layer.built for layer in all_layers(model)):
-            call_in_graph(model, inputs)
         symbols = tf.nest.map_structure(lambda x: keras.KerasTensor((None, *x.shape[1:]), x.dtype.name), inputs)
         sites = hidden_sites(model, symbols, replace, where)
         specs = tf.nest.map_structure(lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), first)

@@ -13,7 +13,7 @@ import tensorflow as tf
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.data.targets import join_targets, read_labels, read_target
 from nlrelu_tf.errors import InputError, one_of
-from nlrelu_tf.models.inspection import is_graph
+from nlrelu_tf.models.inspection import all_layers, call_in_graph, is_graph
 from nlrelu_tf.tasks.losses import loss_kind
 from nlrelu_tf.tasks.task import CUSTOM, TASKS, Task
 from nlrelu_tf.training.compiling import compiled_settings
@@ -40,6 +40,7 @@ class Examples:
     def of_dataset(cls, model: keras.Model, dataset: Dataset, stated: str | None) -> "Examples":
         """The test split, as a study would give it to the model."""
         feed = Feed.for_model(model, model.name, dataset)
+        _build(model, feed(_first_two(dataset.x_test)))
         forward = ForwardPass.on(model, feed, dataset)
         feed = feed.scaled_for_model(dataset, None, forward.does_arithmetic)
         head = _head(model, forward)
@@ -53,9 +54,10 @@ class Examples:
     def of_arrays(cls, model: keras.Model, x: Any, y: Any, stated: str | None) -> "Examples":
         """Unlike a study's data, these may lack some of the model's classes, so labels are never numbered anew."""
         x = _read_arrays(x, "x", len(model.inputs) if is_graph(model) and model.built else None)
+        _build(model, _first_two(x))
         if y is None:
             return cls({"x": x})
-        head = _head(model, ForwardPass(model, tf.nest.map_structure(lambda array: tf.constant(array[:2]), x)))
+        head = _head(model, ForwardPass(model, _first_two(x)))
         y = _read_arrays(y, "y", 1 if head.shape is not None else None)
         if _count(y) != _count(x):
             raise InputError(f"x has {_count(x):,} examples but y has {_count(y):,} labels.")
@@ -80,6 +82,15 @@ class Examples:
             mode = {"training": False} if "training" in inspect.signature(model.compute_loss).parameters else {}
             loss = model.compute_loss(x=inputs, y=y, y_pred=outputs, sample_weight=weights, **mode)
         return loss if _sums_already(model) else loss * tf.cast(size, loss.dtype)
+
+
+def _first_two(arrays: Any) -> Any:
+    return tf.nest.map_structure(lambda array: tf.constant(array[:2]), arrays)
+
+
+def _build(model: keras.Model, inputs: Any) -> None:
+    if not all(layer.built for layer in all_layers(model)):
+        call_in_graph(model, inputs)
 
 
 def _head(model: keras.Model, forward: ForwardPass) -> Head:

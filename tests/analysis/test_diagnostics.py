@@ -126,6 +126,13 @@ def test_the_gradient_is_that_of_the_compiled_loss_or_else_the_tasks(outputs, he
     assert table["gradient"].tolist() == [pytest.approx(gradient_by_hand(model, losses), rel=1e-4)]
 
 
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_an_unbuilt_model_is_built_by_the_data(as_dataset):
+    model = keras.Sequential([layers.Dense(4, "relu"), layers.Dense(3)])
+    table = nl.diagnose(model, nl.Dataset.from_arrays(X, Y)) if as_dataset else nl.diagnose(model, X, Y)
+    assert table["gradient"][0] > 0
+
+
 def test_whole_amounts_need_the_task():
     with pytest.raises(nl.InputError, match="task='regression'"):
         nl.diagnose(small(1), X, Y)
