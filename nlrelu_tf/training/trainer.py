@@ -28,7 +28,7 @@ from nlrelu_tf.training.step import Learner
 # On a CPU, XLA's versions of these are many times slower than TensorFlow's, or missing.
 _SLOW_UNDER_XLA = ("Conv", "Depthwise", "MaxPool", "While", "StatelessWhile", "Resize", "ImageProjective", "LRN")
 # A damaged or full cache of programs, or a GPU without a deterministic kernel. The worker deals with these.
-_ABOUT_THE_MACHINE = re.compile("xla_compile_cache|Serialized|determinis")
+_ABOUT_THE_MACHINE = re.compile("xla_compile_cache|[Ss]erialized|No binary found|Read (less|fewer) bytes|determinis")
 _CHUNK_BYTES = 1 << 22
 _EVALUATION_FLOATS = 1 << 22
 _LARGEST_EVALUATION_BATCH = 1000
