@@ -1,9 +1,10 @@
-"""Do the defaults tell apart two activations that are the same? Prints a table, in about four minutes on two cores.
+"""Do the defaults tell apart two activations that are the same? Prints a table, in about ten minutes on two cores.
 
     python experiments/fairness.py
 
 A constant times ReLU gives the same family of networks as ReLU, since the next layer's weights can absorb it. Only the
-starting scale and the best learning rate differ. So each `better` or `worse` here is an artefact of how a study trains.
+starting scale and the best learning rate differ. So a `better` or `worse` here comes from how a study trains, or from
+that scale. Each is checked against a study of every seed at every rate, which only the scale can sway.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,9 @@ from sklearn import datasets
 
 import nlrelu_tf as nl
 from nlrelu_tf.reports.tables import Table
+
+
+DECISIVE, RATES = ("better", "worse"), (1e-3, 3e-3, 1e-2, 3e-2, 0.1)
 
 
 def quarter(x: Any) -> Any:
@@ -66,6 +70,13 @@ def main() -> None:
             verdict, unit = study.verdicts().iloc[0], 100 if study.scale.percent else 1
             rates = study.runs.groupby("variant")["learning_rate"].first()
             share = study.rate_search["steps_trained"].sum() / study.runs["steps_trained"].sum()
+            swept = ""
+            if verdict["verdict"] in DECISIVE:
+                sweep = nl.compare(
+                    network, dataset, ["relu", rival], learning_rates=RATES, out=out, verbose=False, **options
+                )
+                again = sweep.verdicts().iloc[0]
+                swept = f"{again['verdict']}, {unit * again['difference']:+.3g}"
             rows.append(
                 {
                     "Study": study.plan.title.removeprefix("Activations in ")
@@ -77,12 +88,13 @@ def main() -> None:
                         *unit * verdict[["difference", "ci_low", "ci_high"]]
                     ),
                     "Rates": f"{rates[rival.__name__]:g}, {rates['relu']:g}",
+                    "At every rate": swept,
                     "Search's share": f"{share:.2f}",
                 }
             )
     cells = pd.DataFrame(rows)
     caption = (
-        f"{cells['Verdict'].isin(['better', 'worse']).sum()} of {len(cells)} studies say better or worse. Accuracies "
+        f"{cells['Verdict'].isin(DECISIVE).sum()} of {len(cells)} studies say better or worse. Accuracies "
         "differ in points. The rival's rate comes first. The search's share is its steps over the scored runs'."
     )
     print(Table("fairness", caption, cells).to_markdown(), end="")

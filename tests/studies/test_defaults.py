@@ -22,13 +22,7 @@ def searched(error_at, status_at=lambda rate: "ok"):
     search, tried = RateSearch(lambda rate: SimpleNamespace(rate=rate), 1e-3, Scale.of("rmse")), []
     while rates := [trial.rate for trial in search.next_trials()]:
         tried += rates
-        values = [{"val_rmse": error_at(rate)} for rate in rates]
-        search.record(
-            [
-                RunResult(status_at(rate), each, {}, {"val": np.full(9, each["val_rmse"])})
-                for rate, each in zip(rates, values, strict=True)
-            ]
-        )
+        search.record([RunResult(status_at(rate), {"val_rmse": error_at(rate)}) for rate in rates])
     return search.rate, tried
 
 
@@ -40,7 +34,7 @@ def test_the_search_widens_until_the_best_rate_has_a_worse_one_on_each_side(best
 
 
 def test_of_equally_good_rates_the_middle_one_is_chosen():
-    assert searched(lambda rate: 1) == (1e-2, [3e-3, 1e-2, 3e-2, 0.1])
+    assert searched(lambda rate: 1) == (1e-2, [3e-3, 1e-2, 3e-2])
 
 
 def test_the_search_looks_afield_while_nothing_learns_and_then_gives_up():
