@@ -1,8 +1,8 @@
 """How long a user waits for a small study, against a plain Keras loop that trains the same ten runs.
 
-    python -m experiments.benchmarks.startup [--repeats 3]
+    python -m experiments.benchmarks.startup [--repeats 1]
 
-Run it on an idle machine. Each repeat takes about a minute, and the table has the medians.
+Run it on an idle machine. Each repeat takes about 75 seconds on two cores, and the table has the medians.
 """
 
 import argparse
@@ -106,7 +106,8 @@ def main() -> None:
     repeats, measured = parser.parse_args().repeats, defaultdict(list)
     with tempfile.TemporaryDirectory() as name:
         run(Path(name), Path(name), "-c", PREPARE)
-        for _ in range(repeats):
+        for number in range(repeats):
+            print(f"Repeat {number + 1} of {repeats}", file=sys.stderr)
             for work, seconds in measure(Path(name)).items():
                 measured[work].append(seconds)
     print(f"{processor_name()}, {core_count()} cores\n\n| Work | Ours, s | Plain Keras, s | Ratio |\n|---|---|---|---|")
