@@ -25,13 +25,14 @@ beta-lenet5 := tune --network lenet5 --dataset mnist --steps 1200 --learning-rat
 cifar10-jpeg-alexnet := reproduce liu2019 table2 $(NLRELU_ON_JPEG) --networks alexnet --fraction 0.025
 cifar10-jpeg-vgg := reproduce liu2019 table2 $(NLRELU_ON_JPEG) --networks vgg11,vgg16,vgg19 --fraction 0.005
 cifar10-jpeg-resnet := reproduce liu2019 table4 $(NLRELU_ON_JPEG) --fraction 0.003
-cifar10-jpeg-vgg19-he := train --network vgg19 --dataset $(CIFAR_JPEG) --beta 0.85 --initializer he_normal --steps 150
+cifar10-jpeg-vgg19-he := train --network vgg19 --dataset $(CIFAR_JPEG) --beta 0.85 --initializer he_normal --steps 150 \
+	--learning-rate 1e-4
 
 STUDIES := pedamonti2018 liu2019-figures liu2019-lenet5 liu2019-simplecnn \
 	liu2019-lenet5-tenth liu2019-loss-check beta-lenet5 \
 	cifar10-jpeg-alexnet cifar10-jpeg-vgg cifar10-jpeg-resnet cifar10-jpeg-vgg19-he
 
-.PHONY: $(STUDIES) vgg-gradients lenet5-by-fit
+.PHONY: $(STUDIES) vgg-gradients lenet5-by-fit fairness defaults-against-grid
 $(STUDIES):
 	$(NLRELU) $($@) --out runs/$@ $(OPTIONS)
 	rm -rf experiments/results/$@
@@ -45,3 +46,6 @@ vgg-gradients:
 
 lenet5-by-fit:
 	$(PYTHON) experiments/lenet5_by_fit.py $(OPTIONS) > experiments/results/$@.md
+
+fairness defaults-against-grid:
+	$(PYTHON) experiments/$(subst -,_,$@).py > experiments/results/$@.md

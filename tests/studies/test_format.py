@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+from packaging.version import Version
 
 import nlrelu_tf as nl
 
@@ -49,6 +50,7 @@ def test_format_1_findings():
     assert nl.load_study(FORMAT1 / "reproduce").published_vs_measured()["measured_mean"][0] == pytest.approx(26.3889)
 
 
+@pytest.mark.skipif(Version(keras.version()) < Version("3.16"), reason="Keras can't read what a later Keras saved")
 def test_a_format_1_model_with_every_layer_of_ours():
     model = keras.saving.load_model(FORMAT1 / "model.keras")
     np.testing.assert_allclose(model(np.arange(4.0).reshape(1, 2, 2, 1)), [[1.4138014, -4.6451259]], rtol=1e-5)
