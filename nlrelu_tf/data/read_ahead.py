@@ -1,6 +1,7 @@
 """Has the system fetch examples from disk while earlier ones are still being trained on."""
 
 import mmap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -19,6 +20,8 @@ class ReadAhead:
     """
 
     def __init__(self, arrays: Nest):
+        # Starting a read takes time too, since the system must find room for it. The thread starts on first use.
+        self._thread = ThreadPoolExecutor(1)
         self._maps: list[tuple[mmap.mmap, int, int]] = []
         for array in leaves(arrays) if hasattr(mmap, "MADV_WILLNEED") else ():
             # Asking takes a system call for each example, which is worth it for large ones.
@@ -29,6 +32,10 @@ class ReadAhead:
                 self._maps.append((mapping, start, row_bytes(array)))
 
     def __call__(self, indices: np.ndarray) -> None:
+        if self._maps:
+            self._thread.submit(self._ask, indices)
+
+    def _ask(self, indices: np.ndarray) -> None:
         for mapping, start, size in self._maps:
             for offset in (start + indices.ravel().astype(np.int64) * size).tolist():
                 into_page = offset % mmap.PAGESIZE

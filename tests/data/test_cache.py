@@ -147,10 +147,11 @@ def test_reading_ahead_asks_for_the_pages_of_the_examples(monkeypatch):
     assert not read_ahead.ReadAhead(mapped)._maps
     monkeypatch.setattr(read_ahead, "total_memory", lambda: x.nbytes)
     reader, asked = read_ahead.ReadAhead({"x": mapped, "y": x}), []
-    reader(np.arange(33))
+    reader._ask(np.arange(33))
     ((mapping, *place),) = reader._maps
     reader._maps = [
         (SimpleNamespace(madvise=lambda _, start, size: asked.append(mapping[start : start + size])), *place)
     ]
     reader(np.array([[30, 2]]))
+    reader._thread.shutdown()
     assert [pages[-3000:] for pages in asked] == [x[37].tobytes(), x[9].tobytes()]
