@@ -18,7 +18,6 @@ from sklearn import datasets
 import nlrelu_tf as nl
 from nlrelu_tf.reports.tables import Table
 
-
 DECISIVE, RATES = ("better", "worse"), (1e-3, 3e-3, 1e-2, 3e-2, 0.1)
 
 
