@@ -63,9 +63,9 @@ def prune() -> None:
     for path in cache_folder().glob(f"programs/*/{FILE_PREFIX}*"):
         with suppress(OSError):
             status = path.stat()
-            files.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+            files.append((max(status.st_atime, status.st_mtime), status.st_mtime, status.st_size, path))
     room = most_bytes()
-    for _, size, path in sorted(files, reverse=True):
+    for *_, size, path in sorted(files, reverse=True):
         room -= max(size, _LEAST_BYTES)
         if room < 0:
             with suppress(OSError):
