@@ -42,7 +42,10 @@ def start(tmp_path, monkeypatch):
     def start(*arguments, **variables):
         environment = {**os.environ, "TMPDIR": str(tmp_path / "temporary"), **variables}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "encoding": "utf-8"}
+        # If the tests run as a shell's background job, they ignore Ctrl-C, and a child would inherit that.
+        before = signal.signal(signal.SIGINT, signal.default_int_handler)
         processes.append(psutil.Popen([sys.executable, *arguments], env=environment, start_new_session=True, **pipes))
+        signal.signal(signal.SIGINT, before)
         return processes[-1]
 
     yield start
