@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import typer
 
 import nlrelu_tf as nl
 from nlrelu_tf.cli.app import app
@@ -36,7 +35,7 @@ def test_python_examples_run(page, monkeypatch):
 
 
 def test_commands_parse():
-    commands = typer.main.get_command(app).commands
+    commands = app.commands
     lines = [
         line
         for page in PAGES

@@ -3,44 +3,34 @@
 import logging
 import sys
 from collections.abc import Sequence
-from typing import Annotated
 
-import typer
+import click
 
 from nlrelu_tf import __version__
 from nlrelu_tf.cli import compare, diagnose, report, reproduce, train, tune
 from nlrelu_tf.errors import InputError
 
-app = typer.Typer(
-    help="Learn whether NLReLU, ln(β·max(0, x) + 1), helps a network, and at which β.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
+
+@click.group(
+    commands=[compare.compare, tune.tune, train.train, reproduce.reproduce, diagnose.diagnose, report.report],
+    context_settings={"show_default": True, "max_content_width": 120},
 )
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"nlrelu-tf {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _common(
-    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
-) -> None:
-    pass
-
-
-for command in (compare.compare, tune.tune, train.train, reproduce.reproduce, diagnose.diagnose, report.report):
-    app.command()(command)
+@click.version_option(__version__, message="nlrelu-tf %(version)s")
+def app() -> None:
+    """Learn whether NLReLU, ln(β·max(0, x) + 1), helps a network, and at which β."""
 
 
 def run(arguments: Sequence[str] | None = None) -> None:
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.ERROR)
     try:
-        app(arguments, prog_name="nlrelu")
+        # On Windows, Click would otherwise expand a `*` or a `%NAME%` in any value.
+        sys.exit(app(arguments, "nlrelu", standalone_mode=False, windows_expand_args=False) or 0)
+    except click.Abort:
+        raise KeyboardInterrupt from None
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

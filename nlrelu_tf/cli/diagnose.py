@@ -2,24 +2,26 @@
 
 import functools
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import nlrelu_tf as nl
-from nlrelu_tf.cli.options import Data, with_options
+from nlrelu_tf.cli import options as shared
 from nlrelu_tf.studies.options import TrainingOptions
 
 
-@with_options(TrainingOptions, only=("archive_dir", "image_size", "target", "task", "replace", "where"))
-def diagnose(
-    models: Annotated[list[str], typer.Argument(help="One or more .keras files, or module:function.")],
-    dataset: Data = "digits",
-    out: Annotated[Path, typer.Option(help="A folder for diagnostics.csv and the figure.")] = Path("runs/diagnose"),
-    batch_size: Annotated[int, typer.Option(help="Examples at a time.")] = 128,
-    **options: Any,
-) -> None:
-    """Measure dead units, sparsity, bias shift, variance and gradients on the test split, and plot them."""
+@click.command()
+@click.argument("models", nargs=-1, required=True)
+@shared.dataset_option
+@click.option("--out", default="runs/diagnose", type=Path, help="A folder for diagnostics.csv and the figure.")
+@click.option("--batch-size", default=128, help="Examples at a time.")
+@shared.with_options(TrainingOptions, only=("archive_dir", "image_size", "target", "task", "replace", "where"))
+def diagnose(models: tuple[str, ...], dataset: str, out: Path, batch_size: int, **options: Any) -> None:
+    """Plot dead units, bias shift, variance and gradients.
+
+    MODELS are .keras files, or module:function. They are measured on the test split.
+    """
     # These import TensorFlow, which the help does without.
     from nlrelu_tf.models.loading import load_model, name_of
     from nlrelu_tf.reports.diagnostic_figure import diagnostic_table, write_diagnostics

@@ -1,23 +1,34 @@
 """Turns Python's options into the command line's, and prints what a command found."""
 
 import functools
-import inspect
 from collections.abc import Callable, Collection
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from nlrelu_tf.cli.launcher import load_tensorflow
-from nlrelu_tf.errors import InputError
-from nlrelu_tf.studies.options import RunningOptions, TrainingOptions, declared
+from nlrelu_tf.studies.options import declared
 
-Network = Annotated[str, typer.Option(help="A catalogue name such as lenet5, a .keras file, or module:function.")]
-Data = Annotated[str, typer.Option(help="digits, a tensorflow-datasets name, a table, an .npz file, or a folder.")]
-Seeds = Annotated[str, typer.Option(help="How many seeds; a verdict takes three. auto adds seeds until it stands.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="List the runs, estimate time and memory, and train nothing.")]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-_PANELS = (("Running", RunningOptions), ("Training", TrainingOptions))
 _Command = Callable[..., None]
+
+network_option = click.option(
+    "--network", default="mlp", help="A catalogue name such as lenet5, a .keras file, or module:function."
+)
+dataset_option = click.option(
+    "--dataset", default="digits", help="digits, a tensorflow-datasets name, a table, an .npz file, or a folder."
+)
+dry_run_option = click.option(
+    "--dry-run", is_flag=True, default=False, help="List the runs, estimate time and memory, and train nothing."
+)
+json_option = click.option("--json", is_flag=True, help="Print the result as JSON.")
+
+
+def seeds_option(default: int) -> Callable[[_Command], _Command]:
+    def read(context: click.Context, option: click.Parameter, text: str) -> Any:
+        return "auto" if text.strip().lower() == "auto" else click.INT(text, option, context)
+
+    about = "How many seeds; a verdict takes three. auto adds seeds until it stands."
+    return click.option("--seeds", default=str(default), callback=read, metavar="INTEGER|auto", help=about)
 
 
 def with_options(options: type, only: Collection[str] | None = None) -> Callable[[_Command], _Command]:
@@ -25,35 +36,19 @@ def with_options(options: type, only: Collection[str] | None = None) -> Callable
 
     def decorate(command: _Command) -> _Command:
         @functools.wraps(command)
-        def wrapper(**arguments: Any) -> None:
+        def loading(**arguments: Any) -> None:
             load_tensorflow(for_workers="workers" in arguments and not arguments["scheduler"])
             command(**arguments)
 
-        parameters = list(inspect.signature(command).parameters.values())[:-1]
+        decorated: _Command = loading
         for name, (_, about) in reversed(declared(options).items()):
             if about.cli is not None and (only is None or name in only):
-                panels = (title for title, group in _PANELS if _is_part_of(group, options) and name in declared(group))
-                option = typer.Option(help=about.text, rich_help_panel=None if only else next(panels, None))
-                annotation = Annotated[about.cli | None, option]  # type: ignore[name-defined]
-                parameters.append(
-                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-                )
-        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-        return wrapper
+                word = name.replace("_", "-")
+                flags = f"--{word}/--no-{word}" if about.cli is bool else f"--{word}"
+                decorated = click.option(flags, type=about.cli, default=None, help=about.text)(decorated)
+        return decorated
 
     return decorate
-
-
-def _is_part_of(group: type, options: type) -> bool:
-    return declared(group).keys() <= declared(options).keys()
-
-
-def read_seeds(text: str) -> Any:
-    try:
-        return "auto" if text.strip().lower() == "auto" else int(text)
-    except ValueError:
-        raise InputError(f"--seeds must be a whole number or auto. Received: {text!r}") from None
 
 
 def show(outcome: Any, as_json: bool) -> None:
@@ -64,4 +59,4 @@ def show(outcome: Any, as_json: bool) -> None:
     else:
         print(f"\n{outcome}" + (f"\n\nReport: {outcome.folder / 'report.html'}" if is_study else ""))
     if is_study and (outcome.runs["status"] == "error").any():
-        raise typer.Exit(1)
+        raise SystemExit(1)

@@ -1,15 +1,16 @@
 """`nlrelu report`."""
 
-from typing import Annotated
-
-import typer
+import click
 
 import nlrelu_tf as nl
-from nlrelu_tf.cli.options import Json
+from nlrelu_tf.cli import options as shared
 
 
-def report(folder: Annotated[str, typer.Argument(help="A study's folder.")], json: Json = False) -> None:
-    """Rebuild a study's report, tables and figures, even if the study is unfinished."""
+@click.command()
+@click.argument("folder")
+@shared.json_option
+def report(folder: str, json: bool) -> None:
+    """Rebuild the report of the study in FOLDER, finished or not."""
     study = nl.load_study(folder)
     page = study.report()
     print(study.to_json() if json else f"{study}\n\nReport: {page}")

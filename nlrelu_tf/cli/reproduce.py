@@ -1,27 +1,30 @@
 """`nlrelu reproduce`."""
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import nlrelu_tf as nl
-from nlrelu_tf.cli.options import DryRun, Json, show, with_options
+from nlrelu_tf.cli import options as shared
 from nlrelu_tf.studies.options import ReproduceOptions
 
 
-@with_options(ReproduceOptions)
-def reproduce(
-    paper: Annotated[str | None, typer.Argument(help="liu2019 or pedamonti2018. Without one, lists the items.")] = None,
-    items: Annotated[list[str] | None, typer.Argument(help="Such as table1 figure2; by default all.")] = None,
-    dry_run: DryRun = False,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Run a paper's tables and figures, and set the published figures beside the measured ones."""
+@click.command()
+@click.argument("paper", required=False, default=None)
+@click.argument("items", nargs=-1, default=None)
+@shared.dry_run_option
+@shared.json_option
+@shared.with_options(ReproduceOptions)
+def reproduce(paper: str | None, items: tuple[str, ...], json: bool, **options: Any) -> None:
+    """Run a paper's tables and figures beside the published ones.
+
+    PAPER is liu2019 or pedamonti2018; without one, this lists the items. ITEMS, such as table1 figure2, are all by
+    default.
+    """
     from nlrelu_tf.reports.tables import Table
 
     if paper:
-        show(nl.reproduce(paper, items, dry_run=dry_run, **options), json)
+        shared.show(nl.reproduce(paper, items, **options), json)
     else:
         listed = nl.reproduce()
         table = Table("items", "nlrelu reproduce PAPER [ITEM ...]", listed)

@@ -2,19 +2,20 @@
 
 from typing import Any
 
+import click
+
 import nlrelu_tf as nl
-from nlrelu_tf.cli.options import Data, DryRun, Json, Network, Seeds, read_seeds, show, with_options
+from nlrelu_tf.cli import options as shared
 from nlrelu_tf.studies.options import TuneOptions
 
 
-@with_options(TuneOptions)
-def tune(
-    network: Network = "mlp",
-    dataset: Data = "digits",
-    seeds: Seeds = "3",
-    dry_run: DryRun = False,
-    json: Json = False,
-    **options: Any,
-) -> None:
-    """Choose NLReLU's beta on validation data with keras-tuner, then test the winner against the baseline."""
-    show(nl.tune_beta(network, dataset, read_seeds(seeds), dry_run=dry_run, **options), json)
+@click.command()
+@shared.network_option
+@shared.dataset_option
+@shared.seeds_option(3)
+@shared.dry_run_option
+@shared.json_option
+@shared.with_options(TuneOptions)
+def tune(json: bool, **options: Any) -> None:
+    """Choose NLReLU's beta, and judge it against the baseline."""
+    shared.show(nl.tune_beta(**options), json)

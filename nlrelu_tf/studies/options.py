@@ -121,8 +121,9 @@ Seeds = int | Literal["auto"]
 
 
 def declared(options: type) -> dict[str, tuple[Any, About]]:
-    """Each option's type and description."""
-    return {name: typing.get_args(hint)[:2] for name, hint in options.__annotations__.items()}
+    """Each option's type and description. Those about where a study runs come last."""
+    names = sorted(options.__annotations__, key=RunningOptions.__annotations__.__contains__)
+    return {name: typing.get_args(options.__annotations__[name])[:2] for name in names}
 
 
 def stated(given: Mapping[str, Any], options: type) -> dict[str, Any]:
@@ -133,7 +134,7 @@ def stated(given: Mapping[str, Any], options: type) -> dict[str, Any]:
         except ValueError as error:
             raise TypeError(f"Unexpected option {name!r}. {error}") from None
         raise TypeError(f"Unexpected option {name!r}. Did you mean {hint!r}?")
-    return {name: given[name] for name in reversed(options.__annotations__) if given.get(name) is not None}
+    return {name: given[name] for name in declared(options) if given.get(name) is not None}
 
 
 def spells_out(options: type) -> Callable[[_Function], _Function]:
@@ -142,7 +143,7 @@ def spells_out(options: type) -> Callable[[_Function], _Function]:
     def decorate(function: _Function) -> _Function:
         signature, lines = inspect.signature(function), []
         parameters = list(signature.parameters.values())[:-1]
-        for name, (kind, about) in reversed(declared(options).items()):
+        for name, (kind, about) in declared(options).items():
             parameters.append(inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind))
             lines.append(
                 textwrap.fill(f"{name}: {about.text}", 112, initial_indent=" " * 8, subsequent_indent=" " * 12)

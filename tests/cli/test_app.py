@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from PIL import Image
 
 import nlrelu_tf as nl
@@ -84,7 +83,7 @@ def test_bad_input_gets_a_message_and_a_status(cli, line, cause):
     ("command", "function"), [("compare", "compare"), ("tune", "tune_beta"), ("train", "train"), ("reproduce",) * 2]
 )
 def test_the_options_are_pythons_with_the_same_defaults(command, function):
-    ours = {each.name: each.default for each in typer.main.get_command(app).commands[command].params}
+    ours = {each.name: each.default for each in app.commands[command].params}
     pythons = {name: each.default for name, each in inspect.signature(getattr(nl, function)).parameters.items()}
     assert (ours.keys() - pythons.keys(), pythons.keys() - ours.keys()) == ({"json"}, {"executor"})
     assert all(str(ours[name]) == str(pythons[name]) for name in ours.keys() & pythons.keys())
