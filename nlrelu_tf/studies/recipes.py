@@ -122,7 +122,7 @@ def read_class_weight(value: Any, task: Task, dataset: Dataset) -> tuple[float, 
     count = max(task.outputs, 2)
     if isinstance(value, str) and ":" not in value:
         one_of("class_weight", value, ["balanced"])
-        sizes = np.bincount(dataset.y[dataset.partition()[0]], minlength=count)
+        sizes = np.bincount(dataset.y[dataset.partition()[0]].ravel().astype(int), minlength=count)
         return tuple((sizes.sum() / np.count_nonzero(sizes) / np.maximum(sizes, 1)).tolist())
     try:
         pairs = (part.rpartition(":")[::2] for part in value.split(",")) if isinstance(value, str) else value.items()

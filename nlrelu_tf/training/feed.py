@@ -85,7 +85,7 @@ class Feed:
         if scale not in (None, 1) and not can_scale:
             raise InputError("scale needs a model with one input of floats. Scale the arrays yourself.")
         if scale is None and can_scale and dataset.has_raw_pixels and does_arithmetic():
-            return replace(self, note="Inputs are used as they are, since the model does arithmetic on them itself.")
+            return replace(self, note="Inputs are used as they are, since the model may scale them itself.")
         return self._scaled(dataset, scale) if can_scale else self
 
     def _scaled(self, dataset: Dataset, scale: float | str | None) -> "Feed":

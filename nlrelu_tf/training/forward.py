@@ -10,11 +10,14 @@ import tensorflow as tf
 from nlrelu_tf.data.dataset import Dataset
 from nlrelu_tf.errors import InputError
 from nlrelu_tf.models.inspection import all_layers, call_in_graph, has_call, is_graph
+from nlrelu_tf.training.compiling import has_own_step
 from nlrelu_tf.training.feed import Feed
 
 _ARITHMETIC = {
     *("Add", "AddV2", "BiasAdd", "Sub", "Mul", "RealDiv", "Div", "DivNoNan", "FloorDiv", "MulNoNan"),
     *("Log", "Log1p", "Sqrt", "Pow", "SquaredDifference", "Tanh", "Sigmoid", "Bucketize"),
+    # What these do can't be seen, and inputs that are left alone are at least what `fit` would get.
+    *("PartitionedCall", "StatefulPartitionedCall", "PyFunc", "PyFuncStateless", "EagerPyFunc"),
 }
 _SIZES = {"Shape", "ShapeN", "Size", "Rank"}
 # What these make of probabilities is taken for probabilities, as with the mean of two heads.
@@ -33,9 +36,9 @@ class ForwardPass:
     @classmethod
     def on(cls, model: keras.Model, feed: Feed, dataset: Dataset) -> "ForwardPass":
         """Also checks integer inputs, since XLA would clip an index that is out of range where `fit` reports it."""
-        splits = [dataset.x, dataset.x_test]
+        embeds = has_call(model) and any(isinstance(layer, keras.layers.Embedding) for layer in all_layers(model))
         forward = cls(model, feed(tf.nest.map_structure(lambda x: tf.constant(x[:2]), dataset.x)))
-        for x in splits if any(isinstance(layer, keras.layers.Embedding) for layer in all_layers(model)) else ():
+        for x in (dataset.x, dataset.x_test) if embeds else ():
             arrays = [array.reshape(len(array), -1) for array in tf.nest.flatten(x)]
             extremes = [row for array in arrays for row in (array.min(1).argmin(), array.max(1).argmax())]
             forward._require_usable(feed(tf.nest.map_structure(lambda array: tf.constant(array[extremes]), x)))  # noqa: B023
@@ -55,7 +58,9 @@ class ForwardPass:
         return tuple(outputs[0].shape[1:]) if len(outputs) == 1 else None
 
     def does_arithmetic(self) -> bool:
-        """Whether the inputs' values are changed before they meet any weights."""
+        """Whether the inputs' values may be changed before they meet any weights."""
+        if has_own_step(self._model):
+            return True
         raw: set[str] = set()
         weighted: set[str] = set()
         for operation in self._traced.graph.get_operations():

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 from sklearn.datasets import load_wine
 
@@ -48,6 +49,7 @@ def adapted():
         (lambda: layers.Lambda(lambda x: x / 127.5 - 1), 1),
         (lambda: layers.Lambda(keras.applications.resnet50.preprocess_input), 1),
         (adapted, 1),
+        (lambda: layers.Lambda(tf.function(lambda x: x / 255, autograph=False)), 1),
         (lambda: layers.Lambda(lambda x: x[:, ::-1]), 1 / 255),
         (layers.RandomFlip, 1 / 255),
         (lambda: layers.Resizing(4, 4), 1 / 255),
@@ -61,6 +63,15 @@ def test_pixels_are_scaled_unless_the_model_does_arithmetic_on_them(first, scale
 @pytest.mark.parametrize("x", [load_wine().data[..., None], PIXELS[:, :, 0, 0] % 6], ids=["wine", "small bytes"])
 def test_other_values_reach_a_users_model_as_given(x):
     np.testing.assert_array_equal(feed_of(x)(x), x.astype("float32"))
+
+
+def test_a_step_of_the_users_own_gets_pixels_as_given():
+    class Own(keras.Model):
+        def train_step(self, data):
+            return super().train_step((data[0] / 255, data[1]))
+
+    inputs = keras.Input((8, 8, 3))
+    assert ForwardPass(Own(inputs, layers.Dense(2)(inputs)), PIXELS).does_arithmetic()
 
 
 def test_a_stated_scale_is_obeyed():
