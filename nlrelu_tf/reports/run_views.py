@@ -119,7 +119,7 @@ def rate_search_tables(trials: pd.DataFrame, runs: pd.DataFrame, scale: Scale) -
         remark = " (chosen)" if is_chosen else " (failed)" if group["status"].isin(FAILED).any() else ""
         cells.setdefault(variant, {})[rate] = units.score(group[f"val_{scale.name}"].mean()) + remark
     table = pd.DataFrame(cells).sort_index().fillna(MISSING).rename(index="{:g}".format)
-    caption = f"{units.heading('val')} in the search for rates. Of those that score alike, the lowest loss wins."
+    caption = f"{units.heading('val')} in the search for rates. Of equal scores, the middle rate wins."
     return [Table("rate_search", caption, table.reset_index(names="Learning rate"))]
 
 
