@@ -43,8 +43,15 @@ def test_own_model_trains_on_workers_once_and_again_only_after_a_change():
     assert set(nl.load_study("runs/own-digits").runs["status"]) == {"ok"}
 
     define, compare = notebook.cells[1].source, notebook.cells[3].source
-    fewer = compare.replace("seeds=5", "seeds=1").replace('"relu", ', "")
-    sources = [define, compare, "y[0] = (y[0] + 1) % 10", fewer, define.replace("Dense(64)", "Dense(65)"), fewer]
+    fewer = compare.replace("seeds=5", "seeds=1, baseline='nlrelu'").replace('"relu", ', "")
+    sources = [
+        define,
+        compare,
+        "y = np.append((y[0] + 1) % 10, y[1:])",
+        fewer,
+        define.replace("Dense(64)", "Dense(65)"),
+        fewer,
+    ]
     notebook.cells = [nbformat.v4.new_code_cell(source) for source in sources]
     told = printed(execute(notebook))
     assert (told.count("10 already stored, 0 to train"), told.count("0 already stored, 1 to train")) == (1, 2)
