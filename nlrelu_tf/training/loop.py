@@ -130,7 +130,7 @@ class _Run:
 
     def _validate(self, training_loss: float) -> None:
         step, learner, scale = self.position.step, self._trainer.learner, self._recipe.judged.scale
-        running = {**learner.running_metrics(), "loss": training_loss}
+        running = learner.running_metrics(training_loss)
         point = {"step": step, "epoch": step / self.batches.per_epoch, **_prefixed("train", running)}
         score, loss = -training_loss, training_loss
         if "val" in self._splits:

@@ -42,6 +42,17 @@ def run_on_replicas(strategy: Any, model: keras.Model, step: Callable[[Any], tf.
 
 
 @contextmanager
+def metrics_of_first_replica(model: keras.Model) -> Iterator[None]:
+    """Wraps a trace outside the replicas. A mirrored metric would share each sum out, and round an integer one."""
+    variables = [variable for metric in model.metrics for variable in metric.variables]
+    with ExitStack() as stack:
+        for variable in variables:
+            if isinstance(variable.value, tf.distribute.DistributedValues):
+                stack.enter_context(mock.patch.object(variable, "_value", variable.value.values[0]))
+        yield
+
+
+@contextmanager
 def _as_one_device(model: keras.Model, weights: np.ndarray) -> Iterator[None]:
     compute_loss = model.compute_loss
 

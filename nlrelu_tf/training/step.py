@@ -17,6 +17,7 @@ from nlrelu_tf.models.inspection import has_call, overriding, refresh_state, usa
 from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.training.compiling import compile_model, has_own_step, rate_variable, set_precision, with_output_scale
 from nlrelu_tf.training.randomness import drawing_from
+from nlrelu_tf.training.replicas import metrics_of_first_replica
 from nlrelu_tf.training.spec import RunSpec
 
 
@@ -71,7 +72,7 @@ class Learner:
 
         data = self._data(batch, training=False)
         with drawing_from(self._generator), usable_names(self.model), self.sharing_beta():
-            with overriding("call", {self.model: noting_outputs}):
+            with overriding("call", {self.model: noting_outputs}), metrics_of_first_replica(self.model):
                 logs = scalars(self.model.test_step(data))
             if not outputs and self.recipe.formulas:
                 outputs.append(self.model(keras.utils.unpack_x_y_sample_weight(data)[0], training=False))
@@ -89,9 +90,11 @@ class Learner:
         with overriding("call", {layer: call for layer in self._beta_layers if "call" not in vars(layer)}):
             yield
 
-    def running_metrics(self) -> dict[str, float]:
+    def running_metrics(self, returned_loss: float) -> dict[str, float]:
+        """Means since the metrics were reset. A step of the user's own may return a loss that no metric tracks."""
         results = self._results()
-        return dict(zip(self._result_names, results.numpy().tolist(), strict=True))
+        means = dict(zip(self._result_names, results.numpy().tolist(), strict=True))
+        return {**means, "loss": returned_loss} if has_own_step(self.model) else means
 
     def reset_metrics(self) -> None:
         self._reset()
