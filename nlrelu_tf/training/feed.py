@@ -19,6 +19,7 @@ STANDARDIZE = "standardize"
 _WHITE = 255.0
 # Images within this have been scaled or standardised already.
 _LARGEST_SCALED_PIXEL = 32
+_FEATURES_LISTED = 40
 _FLOATS_FOR_STATISTICS = 1 << 24
 
 
@@ -74,7 +75,7 @@ class Feed:
         feed = cls(dataset.input_shape, dtype, rebuilds_inputs=_are_the_same(dataset.x, dataset.y))
         if not wanted:
             return feed
-        shape, repeats = _fit_shape(name, tuple(wanted[0].shape[1:]), dataset.input_shape)
+        shape, repeats = _fit_shape(name, tuple(wanted[0].shape[1:]), dataset)
         return replace(feed, shape=shape, repeats=repeats, dtype=wanted[0].dtype)
 
     def scaled_for_model(
@@ -151,14 +152,18 @@ def _are_the_same(x: np.ndarray, y: Any) -> bool:
     return y is x or (isinstance(y, np.ndarray) and y.shape == x.shape and all(map(np.array_equal, x, y)))
 
 
-def _fit_shape(name: str, wanted: tuple[int | None, ...], given: tuple[int, ...]) -> tuple[tuple[int, ...], int]:
+def _fit_shape(name: str, wanted: tuple[int | None, ...], dataset: Dataset) -> tuple[tuple[int, ...], int]:
     def fits(shape: tuple[int, ...]) -> bool:
         return len(shape) == len(wanted) and all(size in (None, have) for size, have in zip(wanted, shape, strict=True))
 
+    given = dataset.input_shape
     bare = given[:-1] if given[-1] == 1 else given
     for shape in (given, bare, (*bare, 1), (math.prod(given),)):
         if fits(shape):
             return shape, 1
     if len(bare) == 2 and fits((*bare, 3)):
         return (*bare, 1), 3
-    raise InputError(f"{name} takes examples of shape {wanted}, but the data's have shape {given}.")
+    features = (
+        f" The table's features are: {', '.join(dataset.table.features[:_FEATURES_LISTED])}." if dataset.table else ""
+    )
+    raise InputError(f"{name} takes examples of shape {wanted}, but the data's have shape {given}.{features}")

@@ -1,5 +1,6 @@
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -72,6 +73,13 @@ def test_a_step_of_the_users_own_gets_pixels_as_given():
 
     inputs = keras.Input((8, 8, 3))
     assert ForwardPass(Own(inputs, layers.Dense(2)(inputs)), PIXELS).does_arithmetic()
+
+
+def test_a_model_of_the_wrong_width_is_told_the_tables_features():
+    table = pd.DataFrame({"size": np.linspace(0, 1, 30), "town": list("abc") * 10, "sold": [0, 1] * 15})
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(2)])
+    with pytest.raises(nl.InputError, match=r"features are: size, town.*a"):
+        Feed.for_model(model, "model", nl.load_dataset(table, target="sold"))
 
 
 def test_a_stated_scale_is_obeyed():
