@@ -13,7 +13,7 @@ from nlrelu_tf.internals.snapshot import Snapshot
 from nlrelu_tf.models.seeding import SeededModel
 from nlrelu_tf.studies.judging import Wanted, judged_by_log, judged_by_name
 from nlrelu_tf.training.batches import Split
-from nlrelu_tf.training.compiling import compiled_settings
+from nlrelu_tf.training.compiling import compiled_settings, metric_variables
 from nlrelu_tf.training.evaluation import Evaluator
 from nlrelu_tf.training.recipe import Recipe
 from nlrelu_tf.training.spec import RunSpec
@@ -91,7 +91,7 @@ def _require_comparable(formula: str | None, evaluator: Evaluator, training: Spl
 def _hash(learner: Learner, *steps: Any) -> str:
     # The network's identity stands for its weights, and the spec for the seeds and the rate.
     streams = [variable for step in steps for variable in step.variables if is_stream(variable)]
-    metrics = [variable.value for metric in learner.model.metrics for variable in metric.variables]
+    metrics = [variable.value for variable in metric_variables(learner.model)]
     ignoring = [*(variable.value for variable in learner.model.variables), *streams, *metrics, learner.rate]
     digests = [fingerprint(step, ignoring=ignoring) for step in steps]
     return CALLS_PYTHON if None in digests else hashlib.sha256(repr(digests).encode()).hexdigest()

@@ -39,6 +39,10 @@ def compiled_settings(model: keras.Model) -> dict[str, Any]:
     return {name: given.get(name) for name in ("loss", "loss_weights", "metrics", "weighted_metrics")}
 
 
+def metric_variables(model: keras.Model) -> list[keras.Variable]:
+    return [variable for metric in model.metrics for variable in metric.variables]
+
+
 def new_optimizer(name: str, adam_epsilon: float | None = None) -> keras.Optimizer:
     name = one_of("optimizer", name, OPTIMIZERS)
     return OPTIMIZERS[name](**({"epsilon": adam_epsilon} if name == "adam" and adam_epsilon else {}))

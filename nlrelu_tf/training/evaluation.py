@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from nlrelu_tf.tasks.metrics import METRICS, pooled
 from nlrelu_tf.training.batches import Split
+from nlrelu_tf.training.compiling import metric_variables
 from nlrelu_tf.training.step import Learner, scalars
 
 # Keras's metrics give no value for one example, so they are followed through this many groups of examples.
@@ -44,7 +45,6 @@ class Evaluator:
     ):
         self._learner, self.batch_size = learner, batch_size
         self._task, self._judged = learner.recipe.task, learner.recipe.judged
-        self._variables = [variable for metric in learner.model.metrics for variable in metric.variables]
         run = partial(self._run, step or learner.test)
         self.step = tf.function(run, autograph=False).get_concrete_function(signature)
         self._full_step = compile_for(run) if compile_for else self.step
@@ -54,7 +54,7 @@ class Evaluator:
         self.names = list(logs)
         self.output_specs = keras.tree.map_structure(_example_spec, outputs)
         # A step of the user's own may build metrics as it is traced.
-        self._variables = [variable for metric in self._learner.model.metrics for variable in metric.variables]
+        self._variables = metric_variables(self._learner.model)
         found = {"logs": tf.stack(list(logs.values())), "results": self._results()}
         if self._judged.formula is None:
             found["state"] = tf.concat([tf.reshape(tf.cast(v, tf.float32), [-1]) for v in self._variables], 0)

@@ -17,7 +17,7 @@ import tensorflow as tf
 from keras.src.losses import loss as keras_loss
 
 from nlrelu_tf.models.inspection import all_layers, overriding
-from nlrelu_tf.training.compiling import has_own_step
+from nlrelu_tf.training.compiling import has_own_step, metric_variables
 
 
 def synchronize_batch_norm(model: keras.Model) -> None:
@@ -44,9 +44,8 @@ def run_on_replicas(strategy: Any, model: keras.Model, step: Callable[[Any], tf.
 @contextmanager
 def metrics_of_first_replica(model: keras.Model) -> Iterator[None]:
     """Wraps a trace outside the replicas. A mirrored metric would share each sum out, and round an integer one."""
-    variables = [variable for metric in model.metrics for variable in metric.variables]
     with ExitStack() as stack:
-        for variable in variables:
+        for variable in metric_variables(model):
             if isinstance(variable.value, tf.distribute.DistributedValues):
                 stack.enter_context(mock.patch.object(variable, "_value", variable.value.values[0]))
         yield
